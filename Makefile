@@ -1,0 +1,44 @@
+# Every target sets up what it needs: a virtual environment here, and servers in the user's cache.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format chaos bench pins clean
+
+demo: .venv/dev ## Show the whole path on local servers
+	$(BIN)/kubecourier demo $(ARGS)
+
+test: .venv/dev ## Run the tests against real servers
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/dev ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev
+	$(BIN)/ruff check --fix --quiet --exit-zero .
+	$(BIN)/ruff format .
+
+chaos: .venv/dev ## Check the guarantees under faults; ARGS=--help lists the options
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/bench ## Measure beside kopf; ARGS=--help lists the options
+	$(BIN)/python -m bench $(ARGS)
+
+pins: ## Pin the newest versions that pyproject.toml allows
+	rm -rf .venv && $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	sed -i.old '2,$$d' constraints.txt && rm constraints.txt.old
+	$(BIN)/pip freeze --exclude-editable >> constraints.txt
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kubecourier needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/dev .venv/bench: .venv/%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,$*]'
+	@touch $@

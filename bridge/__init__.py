@@ -1,0 +1,1 @@
+"""Kubernetes to log: follows the triggers, watches their scopes and appends events."""

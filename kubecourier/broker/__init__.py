@@ -1,0 +1,1 @@
+"""All that speaks NATS: the logs, the buckets and the members."""

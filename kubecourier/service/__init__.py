@@ -1,0 +1,1 @@
+"""What both services share: probes, metrics, logging and shutdown."""

@@ -1,0 +1,1 @@
+"""Triggers, events, subjects and stored records, as types. Nothing here does I/O."""
