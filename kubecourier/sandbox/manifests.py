@@ -1,0 +1,104 @@
+"""The smallest manifests that an API server accepts. Keywords left over go into `metadata`."""
+
+import base64
+import json
+import os
+import random
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+Manifest = dict[str, Any]
+
+# The sandbox has no kubelet to pull it; on a real cluster it is tiny and does nothing.
+IMAGE = "registry.k8s.io/pause:3.10"
+
+
+def manifest(api_version: str, kind: str, namespace: str, name: str, **metadata: Any) -> Manifest:
+    """An object with only its metadata. A cluster-scoped one has the namespace ""."""
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **metadata}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
+
+def pod(namespace: str, name: str, *, size: int = 0, **metadata: Any) -> Manifest:
+    """`size` pads its JSON to about that many bytes, before the API server adds its own."""
+    spec = _pod_spec()
+    result = manifest("v1", "Pod", namespace, name, **metadata) | {"spec": spec}
+    if (missing := size - len(json.dumps(result))) > 0:
+        # An annotation could hold only 256 KiB.
+        spec["containers"][0]["env"] = [{"name": "PADDING", "value": padding(missing)}]
+    return result
+
+
+def service(namespace: str, name: str, **metadata: Any) -> Manifest:
+    spec = {"ports": [{"port": 80}]}
+    return manifest("v1", "Service", namespace, name, **metadata) | {"spec": spec}
+
+
+def replication_controller(namespace: str, name: str, **metadata: Any) -> Manifest:
+    template = {"metadata": {"labels": {"app": name}}, "spec": _pod_spec()}
+    spec = {"replicas": 0, "template": template}
+    return manifest("v1", "ReplicationController", namespace, name, **metadata) | {"spec": spec}
+
+
+def job(namespace: str, name: str, **metadata: Any) -> Manifest:
+    spec = {"template": {"spec": _pod_spec() | {"restartPolicy": "Never"}}}
+    return manifest("batch/v1", "Job", namespace, name, **metadata) | {"spec": spec}
+
+
+def config_map(
+    namespace: str, name: str, data: Mapping[str, str] | None = None, **metadata: Any
+) -> Manifest:
+    return manifest("v1", "ConfigMap", namespace, name, **metadata) | {"data": dict(data or {})}
+
+
+def fission_trigger(
+    namespace: str,
+    name: str,
+    *,
+    type: str = "Pod",
+    function: str | None = None,
+    alias: str | None = None,
+    version: str | None = None,
+    weights: Mapping[str, int] | None = None,
+    selector: Mapping[str, str] | None = None,
+    watch_namespace: str | None = None,
+    **metadata: Any,
+) -> Manifest:
+    """A KubernetesWatchTrigger. By default it watches its own namespace and calls its namesake."""
+    reference: dict[str, Any] = {"type": "name", "name": name if function is None else function}
+    if weights is not None:
+        reference = {"type": "function-weights", "name": "", "functionweights": dict(weights)}
+    if alias is not None:
+        reference["alias"] = alias
+    if version is not None:
+        reference["version"] = version
+    spec: dict[str, Any] = {
+        "type": type,
+        "namespace": namespace if watch_namespace is None else watch_namespace,
+        "functionref": reference,
+    }
+    if selector is not None:
+        spec["labelselector"] = dict(selector)
+    trigger = manifest("fission.io/v1", "KubernetesWatchTrigger", namespace, name, **metadata)
+    return trigger | {"spec": spec}
+
+
+def fission_crd() -> Manifest:
+    """The sandbox's KubernetesWatchTrigger CRD, or the file that KUBECOURIER_FISSION_CRD names."""
+    chosen = os.environ.get("KUBECOURIER_FISSION_CRD")
+    source = Path(chosen) if chosen else resources.files("kubecourier.sandbox") / "fission-crd.yaml"
+    crd: Manifest = yaml.safe_load(source.read_text())
+    return crd
+
+
+def padding(size: int) -> str:
+    """Text that barely compresses, the same on each call."""
+    return base64.b64encode(random.Random(size).randbytes(size)).decode()[:size]
+
+
+def _pod_spec() -> dict[str, Any]:
+    return {"containers": [{"name": "main", "image": IMAGE}], "terminationGracePeriodSeconds": 0}
