@@ -28,16 +28,17 @@ from kubecourier.sandbox.errors import SandboxError
 class Pin:
     package: str
     version: str
+    from_debian: bool = False
 
 
-# All from conda-forge, except nats-server, which it lacks.
+# From conda-forge, except the two programs that it lacks.
 PINS = {
     "etcd": Pin("etcd", "3.4.16"),
     "kube-apiserver": Pin("kubernetes-server", "1.34.3"),
     "kubectl": Pin("kubernetes-client", "1.34.3"),
-    "nats-server": Pin("nats-server", "2.9.10"),
+    "nats-server": Pin("nats-server", "2.9.10", from_debian=True),
     "helm": Pin("kubernetes-helm", "3.19.0"),
-    "promtool": Pin("prometheus", "2.34.0"),
+    "promtool": Pin("prometheus", "2.42.0", from_debian=True),
     "actionlint": Pin("actionlint", "1.7.12"),
 }
 LINUX_ONLY = {"etcd", "kube-apiserver"}
@@ -92,7 +93,7 @@ def _unsupported(name: str) -> SandboxError:
             " or run the tests with KUBECOURIER_SANDBOX=containers."
         )
     return SandboxError(
-        f"There is no build of {name} {PINS[name].version} for "
+        f"Found no build of {name} {PINS[name].version} for "
         f"{sys.platform} on {platform.machine()}. {cure}"
     )
 
@@ -123,14 +124,21 @@ async def _install(name: str) -> None:
             return  # another process installed it while this one waited
         work = Path(tempfile.mkdtemp(dir=target.parent))
         try:
-            if name == "nats-server":
-                program = await _from_apt(name, work) or await _from_nats_release(work)
-            else:
-                program = await _from_conda_forge(name, work)
+            program = await _fetch(name, work)
             program.chmod(0o755)
             program.resolve().replace(target)  # atomic: a program in the cache is always whole
         finally:
             await asyncio.to_thread(shutil.rmtree, work, ignore_errors=True)
+
+
+async def _fetch(name: str, work: Path) -> Path:
+    if not PINS[name].from_debian:
+        return await _from_conda_forge(name, work)
+    if program := await _from_apt(name, work):
+        return program
+    if name == "nats-server":
+        return await _from_nats_release(work)
+    raise _unsupported(name)
 
 
 @asynccontextmanager
@@ -186,7 +194,8 @@ async def _from_apt(name: str, work: Path) -> Path | None:
     # One broken source fails the update, but the lists of the others are still good.
     await _run("apt-get", "-c", config, "update", cwd=work, check=False)
     offered = await _run("apt-cache", "-c", config, "madison", pin.package, cwd=work, check=False)
-    version = next((word for word in offered.split() if word.startswith(f"{pin.version}-")), None)
+    pinned = (f"{pin.version}-", f"{pin.version}+")
+    version = next((word for word in offered.split() if word.startswith(pinned)), None)
     if version is None:
         return None
     await _run("apt-get", "-c", config, "download", f"{pin.package}={version}", cwd=work)
@@ -224,7 +233,7 @@ async def _from_nats_release(work: Path) -> Path:
 
 async def _run(*command: str | Path, cwd: Path, check: bool = True) -> str:
     process = await asyncio.create_subprocess_exec(
-        *command,
+        *map(str, command),
         cwd=cwd,
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,

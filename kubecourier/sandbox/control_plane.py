@@ -1,4 +1,4 @@
-"""A Kubernetes control plane on loopback: etcd and kube-apiserver, with no kubelet or controller."""
+"""A control plane on loopback: etcd and kube-apiserver, without kubelet or controllers."""
 
 import asyncio
 import json

@@ -134,7 +134,7 @@ class Process(Server):
             self._child.send_signal(number)
 
     async def wait_until(self, ready: Callable[[], Awaitable[bool]], timeout: float = 90) -> None:
-        """Polls `ready`, and fails with the end of the log if the program ends or takes too long."""
+        """Polls `ready`, and fails with the end of the log if the program ends or is too slow."""
         deadline = time.monotonic() + timeout
         while self.alive and time.monotonic() < deadline:
             try:
