@@ -1,0 +1,54 @@
+"""Why a trigger is or is not working: the reasons that its conditions show."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Reason(StrEnum):
+    # Of `Subscribed` and `Ready`, which the bridge decides.
+    SUBSCRIBED = "Subscribed"  # from now on no change is missed
+    INVALID_SPEC = "InvalidSpec"
+    CROSS_NAMESPACE = "CrossNamespace"
+    NAME_CONFLICT = "NameConflict"
+    UNKNOWN_RESOURCE = "UnknownResource"
+    FORBIDDEN = "Forbidden"
+    API_UNAVAILABLE = "APIServerUnavailable"
+    BROKER_UNAVAILABLE = "BrokerUnavailable"
+    BACKLOG_FULL = "BacklogFull"
+    NEWER_FORMAT = "NewerFormat"
+    INTERNAL_ERROR = "InternalError"
+
+    # Of `Delivering`, which the relay decides.
+    DELIVERING = "Delivering"
+    NO_TARGET = "NoTarget"  # stored counts as delivered
+    NO_RELAY = "NoRelay"
+    PAUSED = "Paused"
+    NO_ROUTER = "NoRouter"  # the relay was given no --router-url
+    UNKNOWN_ENDPOINT = "UnknownEndpoint"  # or one that is not granted to the namespace
+    UNREACHABLE = "TargetUnreachable"
+    UNAUTHORIZED = "Unauthorized"
+    FUNCTION_NOT_FOUND = "FunctionNotFound"
+    THROTTLED = "Throttled"
+    FAILING = "DeliveryFailing"
+
+
+class Problem(Struct, frozen=True):
+    """What stops a trigger. Tenants read the message, so it holds no secret and no object."""
+
+    reason: str  # a `Reason`; kept as text so that a later release can add to them
+    message: str
+
+
+class TriggerError(Exception):
+    """An error that carries the reason which the trigger's conditions will show."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.problem = Problem(reason.value, message)
+
+
+class InvalidSpec(TriggerError):
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.INVALID_SPEC, message)

@@ -1,0 +1,86 @@
+"""An event as its receivers see it."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+Origin: TypeAlias = Literal["watch", "list"]
+
+
+class EventType(StrEnum):
+    ADDED = "ADDED"
+    MODIFIED = "MODIFIED"
+    DELETED = "DELETED"
+
+
+class Event(Struct, frozen=True, kw_only=True, gc=False):
+    """One change to one object, as a trigger stored it."""
+
+    id: str
+    """Opaque and never reused; the same on each attempt and replay."""
+    trigger: str
+    """`namespace/name`."""
+    log: str
+    """The log's id. It differs after a lost NATS store."""
+    sequence: int
+    """Rises, with gaps, within one log."""
+    timestamp: float
+    """When the bridge stored the event, in Unix seconds."""
+    type: EventType
+    kind: str
+    """The object's kind: `Pod`."""
+    key: str
+    """The object's `namespace/name`, or `name` if it is cluster-scoped."""
+    origin: Origin
+    """`list` if the change was found by listing."""
+    unselected: bool = False
+    """True on a DELETED whose object still exists, but has left the selector."""
+    cluster: str = ""
+    """The bridge's `--cluster-name`."""
+    traceparent: str = ""
+    """The W3C trace context in which the event was stored, if tracing is on."""
+    body: bytes = b""
+    """The object's JSON."""
+    old_body: bytes | None = None
+    """The JSON of the previous state seen, if there is one and it was asked for."""
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromtimestamp(self.timestamp, UTC)
+
+    @property
+    def object(self) -> dict[str, Any]:
+        """The object, decoded anew on each access."""
+        return msgspec.json.decode(self.body, type=dict[str, Any])
+
+    @property
+    def old_object(self) -> dict[str, Any] | None:
+        """The previous state, decoded anew on each access."""
+        if self.old_body is None:
+            return None
+        return msgspec.json.decode(self.old_body, type=dict[str, Any])
+
+    def headers(self) -> dict[str, str]:
+        """Return the headers that describe this event, in a request and on its subject."""
+        headers = {
+            "Content-Type": "application/json",
+            "X-Kubernetes-Event-Type": self.type.value,
+            "X-Kubernetes-Object-Type": self.kind,
+            "X-Courier-Event-Id": self.id,
+            "X-Courier-Trigger": self.trigger,
+            "X-Courier-Log": self.log,
+            "X-Courier-Sequence": str(self.sequence),
+            "X-Courier-Origin": self.origin,
+        }
+        if self.unselected:
+            headers["X-Courier-Unselected"] = "true"
+        if self.cluster:
+            headers["X-Courier-Cluster"] = self.cluster
+        return headers
+
+    def __repr__(self) -> str:
+        # Without the bodies: a repr ends up in logs.
+        return f"<Event {self.id} {self.type} {self.kind} {self.key!r}>"

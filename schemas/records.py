@@ -1,0 +1,198 @@
+"""What a log holds, and which of it counts.
+
+A log is a sequence of records: events, and the notes that are the bridge's only memory. Each
+record travels in one header of its message; the payload is an object's JSON, or part of one.
+
+A writer begins by opening a fresh random epoch, and sends each record on the condition that it
+lands at the sequence it expects. It does not wait for one before sending the next, so a writer
+that has been overtaken can still land some. Hence the rule: a record *counts* only if it opens
+an epoch, or directly follows a counting record of its own epoch. Readers skip the rest.
+"""
+
+from binascii import a2b_base64, b2a_base64
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from kubecourier.schemas.events import Event, EventType, Origin
+from kubecourier.schemas.triggers import Ref, Scope
+from kubecourier.schemas.versions import FORMAT, NewerFormat
+
+HEADER = "Courier-Record"
+
+# A writer has at most this many records unconfirmed, so no run of void records of one epoch is
+# longer. A reader that starts this far before the place it wants can therefore tell what counts
+# there. That makes it part of the format.
+PIPELINE = 256
+
+
+class LogInfo(Struct, frozen=True):
+    """Whose log a stream is. It stands in the stream's description."""
+
+    id: str
+    trigger: Ref
+
+
+class Span(Struct, frozen=True, array_like=True, gc=False):
+    """The `Part` records that hold a payload."""
+
+    first: int
+    count: int
+
+
+class Stamped(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What the writer fills in on every record."""
+
+    epoch: str = ""
+    seq: int = 0
+    time: float = 0
+    events: int = 0  # in the log so far, this one included
+    offset: int = 0  # bytes in the log so far, this record's included
+
+
+class Opened(Stamped, tag="opened"):
+    """Opens an epoch."""
+
+
+class Part(Stamped, tag="part"):
+    """A piece of the payload of a record that follows. Alone it means nothing."""
+
+
+class Listing(Stamped, tag="listing"):
+    """A list of this scope begins. There is no resume point until it ends."""
+
+    scope: Scope
+
+
+class Resume(Stamped, tag="resume"):
+    """Every change up to this resourceVersion is in the log: a bookmark, or the end of a list."""
+
+    version: str
+
+
+class Snapshot(Stamped, tag="snapshot"):
+    """The index as it stood just before these parts, so that recovery can start there."""
+
+    parts: Span
+    size: int
+
+
+class Forgotten(Stamped, tag="forgotten"):
+    """An object has left the index without an event."""
+
+    key: str
+    resume: str = ""
+
+
+class Stored(Stamped):
+    """A record that holds an object."""
+
+    key: str
+    kind: str
+    uid: str
+    version: str
+    size: int = 0  # of the object's JSON
+    parts: Span | None = None  # where the JSON is, if one message cannot hold it
+    resume: str = ""  # the resume point after this record, if a watch brought it
+
+
+class State(Stored, tag="state"):
+    """An object's last state, without an event: filtered out, or carried ahead of a trim."""
+
+    last_event: int = 0  # the sequence of the object's newest event
+
+
+class Change(Stored, tag="event"):
+    """An event."""
+
+    type: EventType
+    unselected: bool = False
+    previous: int = 0  # the record of the state before, which a trim may take
+    before: Span | None = None  # a copy of that state, which stays as long as the event does
+    cluster: str = ""
+    traceparent: str = ""
+
+    @property
+    def origin(self) -> Origin:
+        return "watch" if self.resume else "list"
+
+
+Record: TypeAlias = Opened | Part | Listing | Resume | Snapshot | Forgotten | State | Change
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Record).decode
+_CURRENT = str(FORMAT)
+
+
+def encode(record: Record) -> str:
+    # Base64, because a name can be any text and NATS 2.9 finds its own headers by substring.
+    return f"{FORMAT};{b2a_base64(_encode(record), newline=False).decode()}"
+
+
+def decode(header: str | None, seq: int) -> Record | None:
+    """Return the record of the message at `seq`, or None if the message is foreign or damaged."""
+    version, _, text = (header or "").partition(";")
+    if version != _CURRENT:
+        if text and len(version) < 9 and version.isdecimal() and int(version) > FORMAT:
+            raise NewerFormat(f"record {seq} of the log", int(version))
+        return None
+    try:
+        record: Record = _decode(a2b_base64(text))
+    except (ValueError, msgspec.DecodeError):
+        return None
+    return record if record.seq == seq else None
+
+
+def as_event(log: LogInfo, record: Stored, body: bytes, old_body: bytes | None = None) -> Event:
+    """Return what receivers see of a record. A mere state reads as an ADDED found by listing."""
+    change = record if isinstance(record, Change) else None
+    return Event(
+        # With the epoch, an id stays unique even if NATS loses the end of a log.
+        id=f"{record.epoch}-{record.seq}",
+        trigger=str(log.trigger),
+        log=log.id,
+        sequence=record.seq,
+        timestamp=record.time,
+        type=change.type if change else EventType.ADDED,
+        kind=record.kind,
+        key=record.key,
+        origin=change.origin if change else "list",
+        unselected=change.unselected if change else False,
+        cluster=change.cluster if change else "",
+        traceparent=change.traceparent if change else "",
+        body=body,
+        old_body=old_body,
+    )
+
+
+class Position(Struct, frozen=True, array_like=True, gc=False):
+    """A counting record, as a place to read on from."""
+
+    seq: int = 0
+    epoch: str = ""
+    time: float = 0
+    events: int = 0
+
+    @classmethod
+    def of(cls, record: Stamped) -> "Position":
+        return cls(record.seq, record.epoch, record.time, record.events)
+
+
+class Chain:
+    """Applies the epoch rule to a log's messages, fed in order."""
+
+    def __init__(self, seq: int = -1, epoch: str | None = None) -> None:
+        self._seq = seq
+        self._epoch = epoch  # of the last message, if that counted
+
+    def counts(self, seq: int, record: Record | None) -> bool:
+        # What stood before a gap cannot be known. A trim ends at a counting record; after any
+        # other gap, to repeat an event is better than to skip the rest of its epoch.
+        gap = seq != self._seq + 1
+        self._seq = seq
+        if record is not None and (record.epoch == self._epoch or gap or type(record) is Opened):
+            self._epoch = record.epoch
+            return True
+        self._epoch = None
+        return False

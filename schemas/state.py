@@ -1,0 +1,142 @@
+"""What is stored about a trigger beside its log. Each record has one writer."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from kubecourier.schemas.conditions import Problem
+from kubecourier.schemas.events import Event, EventType
+from kubecourier.schemas.records import Position
+from kubecourier.schemas.triggers import Ref, Spec
+
+MAX_JOBS = 8
+
+
+class TriggerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The bridge's word on a trigger: all that the relay knows of Kubernetes."""
+
+    ref: Ref
+    spec: Spec | None = None  # the last valid one, which a backlog keeps following
+    log: str = ""  # the id of its log, once it has one
+    problem: Problem | None = None  # why it is not Ready
+    warning: str = ""  # trouble that does not stop it: a `when` that fails
+    deleted: float | None = None  # when a bridge saw that it was gone
+
+
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A request to send stored events again."""
+
+    id: str  # receivers see it as X-Courier-Replay
+    created: float
+    # `events`: those in the range. `current`: each live object's last state in the range, as
+    # ADDED. `letters`: the dead letters in `letters`.
+    source: Literal["events", "current", "letters"]
+    log: str = ""
+    first: int = 0
+    last: int = 0
+    letters: tuple[tuple[int, int], ...] = ()  # inclusive ranges of `Letter.number`
+    key: str = ""  # only this object
+    types: tuple[EventType, ...] = ()  # only these; empty: all
+    function: str = ""  # instead of the trigger's target
+    total: int = 0  # how many events it was found to cover
+
+
+class Control(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What operators have asked of a trigger. Each request can be applied twice."""
+
+    paused: bool = False
+    jobs: tuple[Job, ...] = ()  # at most MAX_JOBS. The relay removes one when it is done
+    log: str = ""  # the log that the next two fields speak of
+    bury: tuple[int, ...] = ()  # these failing events become dead letters
+    discard: int = 0  # waiting events up to this sequence are dropped
+
+
+class Hole(Struct, frozen=True, array_like=True, gc=False):
+    """An object's first unfinished event. Its later ones are unfinished too."""
+
+    seq: int
+    attempts: int = 0
+    failing_since: float | None = None
+
+
+class Cursor(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Everything up to `position` is finished, except in the lanes that `holes` name."""
+
+    position: Position = Position()
+    holes: tuple[Hole, ...] = ()
+    waiting: int = 0  # unfinished events up to `position`
+    finished: int = 0
+
+    @property
+    def floor(self) -> int:
+        """The first sequence that the relay may still need."""
+        return min((hole.seq for hole in self.holes), default=self.position.seq + 1)
+
+
+class Held(Struct, frozen=True):
+    """A failing object, as `status` shows it."""
+
+    key: str
+    seq: int
+    waiting: int
+    attempts: int
+    problem: Problem
+
+
+class Claim(Struct, frozen=True, array_like=True, gc=False):
+    """The one event that may be sent for a cooldown key, until a time."""
+
+    seq: int
+    until: float
+
+
+class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far the relay has come. Writing it with compare-and-set is also the relay's lease."""
+
+    log: str
+    owner: str = ""  # a member's id; empty once released
+    live: Cursor = Cursor()
+    jobs: dict[str, Cursor] = {}
+    cooldowns: dict[str, Claim] = {}
+    held: tuple[Held, ...] = ()  # the oldest few of `failing`
+    failing: int = 0
+
+
+class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The relay's word on a trigger, for its conditions. Unlike progress it seldom changes."""
+
+    problem: Problem | None = None
+    dead_letters: int = 0
+
+
+class Letter(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A dead letter: an event that was given up, and why."""
+
+    event: Event  # stored without its bodies, which are read on demand
+    buried: float
+    attempts: int
+    status: int | None  # of the last answer, if there was one
+    error: str
+    answer: str = ""  # how the last answer began: untrusted text
+    function: str = ""  # set if a replay sent it to another function
+    size: int = 0  # of the object's JSON
+    old_size: int = 0
+    parts: int = 0
+    number: int = 0  # its place among the trigger's dead letters; filled in on reading
+
+    @property
+    def id(self) -> str:
+        return f"{self.event.id}-{self.function}" if self.function else self.event.id
+
+
+class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A replica, as its heartbeat describes it."""
+
+    id: str  # of the process
+    name: str  # triggers are spread by this
+    role: Literal["bridge", "relay"]
+    release: str
+    taking: bool = True  # false while it cannot work, and once it is stopping
+    namespaces: tuple[str, ...] = ()  # whose triggers it serves; empty: all
+    trouble: str = ""  # why it is not ready
+    gone: bool = False

@@ -1,0 +1,48 @@
+"""Every name in NATS. All begin with the prefix, so that clusters can share one server."""
+
+import re
+from dataclasses import dataclass
+
+from kubecourier.schemas.triggers import Ref
+
+DEFAULT_PREFIX = "kubecourier"
+
+
+def token(text: str) -> str:
+    """Make one subject token of a Kubernetes name. None holds `_`, so none collide."""
+    return re.sub(r"[^A-Za-z0-9-]", "_", text)
+
+
+@dataclass(frozen=True)
+class Names:
+    prefix: str = DEFAULT_PREFIX
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", self.prefix):
+            raise ValueError(
+                f"{self.prefix!r} is not a prefix: use at most 63 letters, digits, '-' and '_'"
+            )
+
+    def events(self, trigger: Ref) -> str:
+        """The public subjects of a trigger begin with this."""
+        return f"{self.prefix}.events.{token(trigger.namespace)}.{token(trigger.name)}"
+
+    def log_stream(self, uid: str) -> str:
+        return f"{self.prefix}_log_{token(uid)}"
+
+    def log(self, log_id: str) -> str:
+        """By the log's id, so that a writer of a lost log cannot append to its successor."""
+        return f"{self.prefix}.log.{log_id}"
+
+    def dead_stream(self, uid: str) -> str:
+        return f"{self.prefix}_dead_{token(uid)}"
+
+    def dead(self, uid: str) -> str:
+        return f"{self.prefix}.dead.{token(uid)}"
+
+    def bucket(self, name: str) -> str:
+        return f"{self.prefix}_{name}"
+
+    @property
+    def members(self) -> str:
+        return f"{self.prefix}.members"

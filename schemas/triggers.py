@@ -1,0 +1,175 @@
+"""The one internal type that both kinds of trigger become."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from kubecourier.schemas.conditions import InvalidSpec
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.units import parse_duration
+
+Manifest: TypeAlias = Mapping[str, Any]
+Format: TypeAlias = Literal["object", "change", "cloudevent", "chat"]
+
+# One request per object at a time, and at most this many unfinished objects.
+MAX_CONCURRENCY = 1000
+
+
+class Scope(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The objects that a trigger watches."""
+
+    group: str = ""
+    version: str = ""  # empty: the preferred one
+    resource: str
+    namespace: str  # empty: all. A cluster-scoped resource ignores it
+    labels: str = ""  # selectors, as the API server reads them
+    fields: str = ""
+
+    @property
+    def selective(self) -> bool:
+        return bool(self.labels or self.fields)
+
+    @property
+    def qualified(self) -> str:
+        """The resource as kubectl names it: `pods`, `deployments.apps`."""
+        return f"{self.resource}.{self.group}" if self.group else self.resource
+
+
+class Filter(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Which changes become events, decided in the order of these fields."""
+
+    omit: tuple[str, ...] = ()
+    skip_existing: bool = False
+    events: tuple[EventType, ...] = tuple(EventType)
+    on_change: tuple[str, ...] = ()
+    when: str = ""
+
+
+class Function(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A Fission function of the trigger's namespace, or several by weight."""
+
+    name: str = ""
+    alias: str = ""
+    version: str = ""
+    weights: tuple[tuple[str, int], ...] = ()
+
+    def __str__(self) -> str:
+        if self.weights:
+            return ",".join(f"{name}={weight}" for name, weight in self.weights)
+        suffix = self.alias or self.version
+        return f"{self.name}:{suffix}" if suffix else self.name
+
+
+class Target(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Either a function or an endpoint, and the shape of what it gets."""
+
+    function: Function | None = None
+    endpoint: str = ""
+    format: Format = "object"
+    message: str = ""
+
+    def __str__(self) -> str:
+        return f"function {self.function}" if self.function else f"endpoint {self.endpoint}"
+
+
+class Cooldown(Struct, frozen=True, omit_defaults=True):
+    seconds: float
+    key: str = ""  # CEL; empty: the object
+
+
+class Delivery(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How events are sent. `None` leaves the choice to the relay's flags."""
+
+    concurrency: int | None = None
+    timeout: float | None = None
+    retry_for: float | None = None
+    rate: float = 0  # requests a second; 0: no limit
+    latest_only: bool = False
+    debounce: float = 0
+    cooldown: Cooldown | None = None
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    scope: Scope
+    filter: Filter = Filter()
+    target: Target | None = None
+    delivery: Delivery = Delivery()
+
+    @property
+    def sends_old_object(self) -> bool:
+        """Whether the relay needs each event's previous state, however late it delivers."""
+        if self.target is None:
+            return False
+        cooldown = self.delivery.cooldown
+        return self.target.format in ("change", "chat") or bool(
+            cooldown and "oldObject" in cooldown.key
+        )
+
+
+class Ref(Struct, frozen=True):
+    """Which trigger. One that is created again under its name has another uid."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of trigger: where the API server keeps it, and how to read it."""
+
+    name: str
+    group: str
+    plural: str
+    concurrency: int  # where neither the trigger nor the relay's flag sets one
+    parse: Callable[[Manifest], Spec]  # raises TriggerError
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/v1"
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        within = f"/namespaces/{namespace}" if namespace else ""
+        return f"/apis/{self.api_version}{within}/{self.plural}" + (f"/{name}" if name else "")
+
+
+def is_dns_label(text: str) -> bool:
+    return re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text) is not None
+
+
+def dns_label(field: str, text: str) -> str:
+    """Return `text`, which is about to become part of a URL, or refuse it."""
+    if not is_dns_label(text):
+        raise InvalidSpec(
+            f"{field} is {text[:80]!r}: use at most 63 lower-case letters, digits and '-'"
+        )
+    return text
+
+
+def duration(field: str, text: str, *, zero: bool = False) -> float:
+    """Return the seconds in a trigger's duration, or refuse it."""
+    try:
+        seconds = parse_duration(text[:80])
+    except ValueError as error:
+        raise InvalidSpec(f"{field}: {error}") from None
+    if not seconds and not zero:
+        raise InvalidSpec(f"{field} must be longer than zero")
+    return seconds
+
+
+def function(field: str, name: str, alias: str, version: str) -> Function:
+    """Return a reference to one function, or refuse it."""
+    if alias and version:
+        raise InvalidSpec(f"{field} has both an alias and a version: remove one")
+    return Function(
+        name=dns_label(f"{field}.name", name),
+        alias=alias and dns_label(f"{field}.alias", alias),
+        version=version and dns_label(f"{field}.version", version),
+    )
