@@ -1,0 +1,68 @@
+"""The four shapes in which a target can get an event."""
+
+import string
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw
+
+from kubecourier.relay import chat
+from kubecourier.schemas.changes import patch
+from kubecourier.schemas.events import Event
+from kubecourier.schemas.expressions import Expression
+from kubecourier.schemas.triggers import Target
+
+# What the CloudEvents HTTP binding leaves unencoded in a header: printable ASCII but `"` and `%`.
+_HEADER_SAFE = string.punctuation.replace('"', "").replace("%", "")
+
+
+class Formatter:
+    def __init__(self, target: Target) -> None:
+        self._format = target.format
+        self._message = Expression(target.message) if target.message else None
+
+    def render(self, event: Event, delivery_id: str) -> tuple[bytes, dict[str, str]]:
+        """Return a request's body, and the headers that it needs beside the event's own."""
+        match self._format:
+            case "object":
+                return event.body, {}
+            case "change":
+                return _change(event), {}
+            case "cloudevent":
+                return event.body, _cloudevent_headers(event, delivery_id)
+            case "chat":
+                return msgspec.json.encode({"text": chat.text(event, self._message)}), {}
+
+
+def _change(event: Event) -> bytes:
+    return msgspec.json.encode(
+        {
+            "type": event.type,
+            "object": Raw(event.body),
+            "oldObject": None if event.old_body is None else Raw(event.old_body),
+            "patch": Raw(_patch(event)),
+        }
+    )
+
+
+def _patch(event: Event) -> bytes:
+    """Return the patch from `oldObject` to `object`. From null, that replaces the whole."""
+    try:
+        return msgspec.json.encode(patch(event.old_object, event.object))
+    except RecursionError:  # a custom resource can nest deeper than Python decodes
+        return msgspec.json.encode([{"op": "replace", "path": "", "value": Raw(event.body)}])
+
+
+def _cloudevent_headers(event: Event, delivery_id: str) -> dict[str, str]:
+    namespace, _, name = event.trigger.partition("/")
+    cluster = f"/clusters/{quote(event.cluster, safe='')}" if event.cluster else ""
+    attributes = {
+        "specversion": "1.0",
+        "id": delivery_id,
+        "source": f"{cluster}/namespaces/{namespace}/watchtriggers/{name}",
+        "type": f"io.kubecourier.object.{event.type.lower()}",
+        "subject": event.key,
+        "time": event.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "kind": event.kind,
+    }
+    return {f"ce-{key}": quote(value, safe=_HEADER_SAFE) for key, value in attributes.items()}

@@ -1,0 +1,198 @@
+"""The child process that compiles and runs CEL. `expressions` starts it and talks to it.
+
+The CEL library limits nesting and iterations, but not the size of values or types: a line of CEL
+can run for minutes and fill all memory, in C++ that nothing can interrupt. Only the kernel can
+stop that. So a worker answers requests under a CPU timer that kills it, and its parent, with the
+library already loaded, reports the death and forks the next worker.
+"""
+
+import json
+import os
+import re
+import signal
+import socket
+import sys
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+import msgspec
+from msgspec import Struct
+
+CPU_SECONDS = 0.025
+CPU_SECONDS_PER_BYTE = 0.05 / 2**20  # the library copies the objects before it begins
+MEMORY_BYTES = 256 * 2**20
+MAX_RESULT_LENGTH = 4096
+
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_READABLE = {"ERROR", "BOOL", "STRING", "INT", "UINT", "DOUBLE"}
+# The library's messages quote the data that it failed on, so none is passed on as it is.
+_CAUSES = {
+    "Iteration budget": "took over 10,000 iterations; loop over less",
+    "Applying SELECT": "read a field of null or of a plain value; test oldObject != null first",
+    "Index error": "read past the end of a list; test its size() first",
+    "No matching overload": "applied an operator or function to the wrong type; convert with "
+    "string() or int(), and test for null",
+    "regular expression": "used an invalid regular expression; write it in RE2's syntax",
+    "cannot convert": "could not convert a value to the type asked for",
+    "by zero": "divided by zero",
+    "overflow": "overflowed a number or a time",
+}
+
+
+class Request(Struct, array_like=True):
+    want: Literal["type", "bool", "text"]  # `type` only compiles, and gives the result's type
+    source: str
+    type: str = ""
+    object: bytes = b"{}"
+    old_object: bytes = b"null"
+
+
+class Reply(Struct, array_like=True):
+    value: str | bool = ""
+    error: str = ""
+    cut_off: bool = False
+
+
+def send(stream: BinaryIO, message: Request | Reply) -> None:
+    data = msgspec.msgpack.encode(message)
+    stream.write(len(data).to_bytes(4) + data)
+    stream.flush()
+
+
+def receive(stream: BinaryIO) -> bytes:
+    size = int.from_bytes(stream.read(4))
+    data = stream.read(size)
+    if not size or len(data) < size:
+        raise EOFError("the other process has gone")
+    return data
+
+
+@cache
+def _environment() -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
+
+    return cel.NewEnv(
+        # CEL has a `type` of its own. One in the expression's container is found first.
+        container="kubecourier",
+        variables={
+            "kubecourier.type": cel.Type.STRING,
+            "object": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
+            "oldObject": cel.Type.DYN,
+        },
+        extensions=[
+            ext_bindings.ExtBindings(),
+            ext_optional.ExtOptional(),
+            ext_strings.ExtStrings(),
+        ],
+    )
+
+
+@lru_cache(maxsize=4096)
+def _compile(source: str) -> Any:
+    return _environment().compile(source)
+
+
+def _check(source: str) -> Reply:
+    try:
+        return Reply(_compile(source).return_type().name())
+    except RuntimeError as error:
+        if "recursion limit" in str(error):
+            return Reply(error="nests more than 32 deep; simplify it")
+        # No object is involved yet, so this quotes nothing but the expression.
+        cause = str(error).partition("\n")[0].replace(" (in container 'kubecourier')", "")
+        cause = re.sub(r"^.*?<input>:(\d+):(\d+)", r"line \1, column \2", cause)
+        return Reply(error=f"does not compile: {cause[:200]}")
+
+
+def _evaluate(request: Request) -> Reply:
+    try:
+        result = _compile(request.source).eval(
+            data={
+                "kubecourier.type": request.type,
+                "object": _decode(request.object),
+                "oldObject": _decode(request.old_object),
+            }
+        )
+        kind = result.type().name()
+        value = result.value() if kind in _READABLE else None
+    except RecursionError:
+        return Reply(error="met an object that nests too deeply to read")
+    except (RuntimeError, ValueError) as error:
+        return Reply(error=_explain(str(error), request.source))
+    if kind == "ERROR":
+        return Reply(error=_explain(str(value), request.source))
+    if request.want == "bool":
+        return Reply(value) if isinstance(value, bool) else Reply(error="gave no true or false")
+    if value is None:
+        return Reply(error="gave no text, number or bool")
+    text = value if isinstance(value, str) else json.dumps(value)
+    if len(text) > MAX_RESULT_LENGTH:
+        return Reply(error=f"gave over {MAX_RESULT_LENGTH} characters; use substring()")
+    return Reply(text)
+
+
+def _decode(body: bytes) -> Any:
+    # Go writes the float 1e20 without an exponent, and the library refuses a whole object over
+    # one such integer.
+    if b"0" * 19 in body.translate(_DIGITS_TO_ZERO):
+        return json.loads(body, parse_int=lambda n: int(n) if abs(int(n)) < 2**63 else float(n))
+    return msgspec.json.decode(body)
+
+
+def _explain(error: str, source: str) -> str:
+    if missing := re.fullmatch(r'[A-Z_]+: Key not found in map : "?(.*?)"?', error, re.DOTALL):
+        # A key that the expression does not spell out has come from the object.
+        spelt = missing[1] in re.findall(r"\w+", source) + re.findall(r"[\w./-]+", source)
+        field = f"the field {missing[1]!r}" if spelt else "a field"
+        return f"read {field}, which is not there; test with has(), or use ?. and orValue()"
+    return next((cause for sign, cause in _CAUSES.items() if sign in error), "failed")
+
+
+def _work(stream: BinaryIO) -> None:
+    _warm_up()  # a fork's first touch of each page costs time, which is not the expression's
+    while True:
+        request = msgspec.msgpack.decode(receive(stream), type=Request)
+        size = len(request.object) + len(request.old_object)
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS + CPU_SECONDS_PER_BYTE * size)
+        try:
+            reply = _check(request.source) if request.want == "type" else _evaluate(request)
+        except MemoryError:
+            os.abort()
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        send(stream, reply)
+
+
+def _warm_up() -> None:
+    _compile.cache_clear()
+    _evaluate(Request("bool", "object.all(key, key.matches('a'))", object=b'{"a":[1]}'))
+
+
+def _confine() -> None:
+    import resource
+
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold objects
+    with suppress(OSError, ValueError):  # without /proc, the timer alone bounds memory
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + MEMORY_BYTES, used + MEMORY_BYTES))
+
+
+def main() -> None:
+    stream: Any = socket.socket(fileno=sys.stdin.fileno()).makefile("rwb")
+    _warm_up()
+    _confine()
+    while worker := os.fork():
+        death = -os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        # Any other end may have come between requests, or in the middle of reading one.
+        if death not in (signal.SIGPROF, signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS):
+            return
+        send(stream, Reply(error="was cut off for its time or memory; simplify it", cut_off=True))
+    _work(stream)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        main()

@@ -1,0 +1,265 @@
+"""Reads a WatchTrigger.
+
+The CRD checks most of this at admission, but the one installed may be older or edited, so every
+rule is checked again here. Whether the trigger's namespace is trusted is the bridge's to decide.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, cast, get_args
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from kubecourier.schemas import paths, selectors, triggers
+from kubecourier.schemas.conditions import InvalidSpec
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.expressions import Expression, ExpressionError
+from kubecourier.schemas.triggers import (
+    MAX_CONCURRENCY,
+    Cooldown,
+    Delivery,
+    Filter,
+    Format,
+    Kind,
+    Manifest,
+    Scope,
+    Spec,
+    Target,
+)
+
+ALL_NAMESPACES = "*"
+MAX_ITEMS = 64  # in each list and map of a spec
+MAX_TEXT = 1024  # characters in a path or a field selector
+MIN_RATE, MAX_RATE = 0.001, 100_000
+
+# Without these an event could not say which object it is about.
+_IDENTITY = [("apiVersion",), ("kind",)] + [
+    ("metadata", key) for key in ("name", "namespace", "uid", "resourceVersion")
+]
+_FIELD_TERM = r"[A-Za-z0-9_./-]+(?:!=|==?)(?:[^\\,=\x00-\x1f]|\\[\\,=])*"
+
+_Texts = Annotated[list[Annotated[str, Meta(max_length=MAX_TEXT)]], Meta(max_length=MAX_ITEMS)]
+
+
+class _Section(Struct, rename="camel", forbid_unknown_fields=True):
+    """A field that this release does not know may be a filter, so ignoring it is not safe."""
+
+
+class _Requirement(_Section):
+    key: str
+    operator: str
+    values: _Texts = []
+
+
+class _Selector(_Section):
+    match_labels: Annotated[dict[str, str], Meta(max_length=MAX_ITEMS)] = {}
+    match_expressions: Annotated[list[_Requirement], Meta(max_length=MAX_ITEMS)] = []
+
+
+class _Function(_Section):
+    name: str
+    alias: str = ""
+    version: str = ""
+
+
+class _Target(_Section):
+    function: _Function | None = None
+    endpoint: str = ""
+    format: str = "object"
+    message: str = ""
+
+
+class _Cooldown(_Section):
+    period: str = field(name="for")
+    key: str = ""
+
+
+class _Delivery(_Section):
+    concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] | None = None
+    rate_per_second: Annotated[float, Meta(ge=MIN_RATE, le=MAX_RATE)] | None = None
+    timeout: str | None = None
+    retry_for: str | None = None
+    latest_only: bool = False
+    debounce: str | None = None
+    cooldown: _Cooldown | None = None
+
+
+class _Spec(_Section):
+    resource: str
+    group: str = ""
+    version: str = ""
+    namespace: str = ""
+    selector: _Selector = field(default_factory=_Selector)
+    field_selector: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
+    omit: _Texts = []
+    existing: str = "send"
+    events: _Texts | None = None
+    on_change: _Texts = []
+    when: str = ""
+    target: _Target | None = None
+    delivery: _Delivery = field(default_factory=_Delivery)
+
+
+def parse(manifest: Manifest) -> Spec:
+    try:
+        spec = msgspec.convert(manifest.get("spec"), _Spec)
+    except msgspec.ValidationError as error:
+        cause, _, where = str(error).partition(" - at `$")
+        raise InvalidSpec(
+            f"spec{where.rstrip('`')[:80]}: {cause[:160]}; see kubectl explain watchtrigger.spec"
+        ) from None
+    return Spec(
+        scope=_scope(spec, manifest["metadata"]["namespace"]),
+        filter=_filter(spec),
+        target=_target(spec.target) if spec.target else None,
+        delivery=_delivery(spec.delivery),
+    )
+
+
+def _scope(spec: _Spec, own_namespace: str) -> Scope:
+    group = spec.group
+    if group and (len(group) > 253 or not all(map(triggers.is_dns_label, group.split(".")))):
+        raise InvalidSpec(
+            f"spec.group is {group[:80]!r}: use an API group without its version, such as apps, "
+            "or leave it out for the core group"
+        )
+    if not triggers.is_dns_label(spec.resource):
+        raise InvalidSpec(
+            f"spec.resource is {spec.resource[:80]!r}: use the lower-case plural that "
+            "kubectl api-resources shows, such as deployments, and put its group in spec.group"
+        )
+    if spec.field_selector and not re.fullmatch(
+        f"{_FIELD_TERM}(?:,{_FIELD_TERM})*", spec.field_selector
+    ):
+        raise InvalidSpec(
+            f"spec.fieldSelector is {spec.field_selector[:80]!r}: write it like "
+            "status.phase=Running,metadata.name!=scratch"
+        )
+    namespace = spec.namespace or own_namespace
+    labels = selectors.match_labels("spec.selector.matchLabels", spec.selector.match_labels)
+    labels += sorted(map(_requirement, spec.selector.match_expressions))
+    return Scope(
+        group=group,
+        version=spec.version and triggers.dns_label("spec.version", spec.version),
+        resource=spec.resource,
+        namespace=(
+            "" if namespace == ALL_NAMESPACES else triggers.dns_label("spec.namespace", namespace)
+        ),
+        labels=",".join(labels),
+        fields=spec.field_selector,
+    )
+
+
+def _requirement(requirement: _Requirement) -> str:
+    name = "spec.selector.matchExpressions"
+    key = selectors.label_key(name, requirement.key)
+    values = sorted({selectors.label_value(name, value) for value in requirement.values})
+    match requirement.operator, bool(values):
+        case "In" | "NotIn" as operator, True:
+            return f"{key} {operator.lower()} ({','.join(values)})"
+        case "Exists", False:
+            return key
+        case "DoesNotExist", False:
+            return f"!{key}"
+    raise InvalidSpec(
+        f"{name} has the operator {requirement.operator[:80]!r} with {len(values)} values: "
+        "use In or NotIn with values, or Exists or DoesNotExist without"
+    )
+
+
+def _filter(spec: _Spec) -> Filter:
+    for text in spec.omit:
+        path = _path("spec.omit", text)
+        if any(kept[: len(path)] == path for kept in _IDENTITY):
+            raise InvalidSpec(
+                f"spec.omit has {text!r}, but an event needs its object's apiVersion, kind, name, "
+                "namespace, uid and resourceVersion: omit only other fields"
+            )
+    for text in spec.on_change:
+        _path("spec.onChange", text)
+    if spec.existing not in ("send", "skip"):
+        raise InvalidSpec(f"spec.existing is {spec.existing[:80]!r}: use send or skip")
+    events = set(EventType) if spec.events is None else set(spec.events)
+    if not events or not events <= set(EventType):
+        raise InvalidSpec(
+            f"spec.events is {str(spec.events)[:80]}: list some of ADDED, MODIFIED and DELETED, "
+            "or leave it out for all three"
+        )
+    return Filter(
+        omit=tuple(spec.omit),
+        skip_existing=spec.existing == "skip",
+        events=tuple(type for type in EventType if type in events),
+        on_change=tuple(spec.on_change),
+        when=_expression("spec.when", spec.when, Expression.require_bool),
+    )
+
+
+def _target(target: _Target) -> Target:
+    function = target.function
+    if bool(function) == bool(target.endpoint):
+        raise InvalidSpec(
+            "spec.target needs either function or endpoint: set one of them, "
+            "or leave target out to only store events"
+        )
+    if target.format not in get_args(Format):
+        raise InvalidSpec(
+            f"spec.target.format is {target.format[:80]!r}: use object, change, cloudevent or chat"
+        )
+    if target.message and target.format != "chat":
+        raise InvalidSpec("spec.target.message is the text of a chat message: set format: chat")
+    return Target(
+        function=(
+            triggers.function(
+                "spec.target.function", function.name, function.alias, function.version
+            )
+            if function
+            else None
+        ),
+        endpoint=target.endpoint and triggers.dns_label("spec.target.endpoint", target.endpoint),
+        format=cast(Format, target.format),
+        message=_expression("spec.target.message", target.message, Expression.require_text),
+    )
+
+
+def _delivery(delivery: _Delivery) -> Delivery:
+    debounce = _duration("debounce", delivery.debounce, zero=False) or 0
+    return Delivery(
+        concurrency=delivery.concurrency,
+        timeout=_duration("timeout", delivery.timeout, zero=False),
+        retry_for=_duration("retryFor", delivery.retry_for, zero=True),
+        rate=delivery.rate_per_second or 0,
+        latest_only=delivery.latest_only or bool(debounce),
+        debounce=debounce,
+        cooldown=_cooldown(delivery.cooldown) if delivery.cooldown else None,
+    )
+
+
+def _cooldown(cooldown: _Cooldown) -> Cooldown:
+    return Cooldown(
+        triggers.duration("spec.delivery.cooldown.for", cooldown.period),
+        _expression("spec.delivery.cooldown.key", cooldown.key, Expression.require_text),
+    )
+
+
+def _duration(name: str, text: str | None, *, zero: bool) -> float | None:
+    return None if text is None else triggers.duration(f"spec.delivery.{name}", text, zero=zero)
+
+
+def _path(name: str, text: str) -> paths.Path:
+    try:
+        return paths.parse(text)
+    except ValueError as error:
+        raise InvalidSpec(f"{name} has {text[:80]!r}: {error}") from None
+
+
+def _expression(name: str, source: str, require: Callable[[Expression], None]) -> str:
+    try:
+        if source:
+            require(Expression(source))
+    except ExpressionError as error:
+        raise InvalidSpec(f"{name} {error}") from None
+    return source
+
+
+KIND = Kind("WatchTrigger", "kubecourier.io", "watchtriggers", 16, parse)
