@@ -7,8 +7,10 @@ A test that breaks a server takes `own_control_plane` or `own_nats`, or goes thr
 import os
 import secrets
 from contextlib import AsyncExitStack, suppress
+from importlib import resources
 
 import pytest
+import yaml
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.api_proxy import ApiProxy
@@ -65,6 +67,8 @@ async def nats():
 async def kube(control_plane):
     async with Kube.connect(control_plane.kubeconfig) as client:
         await client.install_crd(manifests.fission_crd())
+        crd = resources.files("kubecourier.schemas") / "crd.yaml"
+        await client.install_crd(yaml.safe_load(crd.read_text()))
         yield client
 
 

@@ -1,0 +1,142 @@
+# The bridge reads with its own rights, so a trigger's author must hold the same ones.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: watchtrigger-rights.kubecourier.io
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [kubecourier.io]
+        apiVersions: ["*"]
+        resources: [watchtriggers]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    # Any change to the spec counts, since a new target gets the objects too. A change to metadata
+    # alone does not, so that finalizers can be removed and garbage collected.
+    - name: spec-is-new
+      expression: oldObject == null || object.spec != oldObject.spec
+  variables:
+    - name: group
+      expression: object.spec.?group.orValue('')
+    - name: resource
+      expression: "object.spec.resource + (variables.group == '' ? '' : '.' + variables.group)"
+    - name: watched
+      expression: "object.spec.?namespace.orValue('') == '' ? request.namespace : object.spec.namespace"
+    # Asked about Nodes "in" a namespace, RBAC would accept a RoleBinding there, which lets nobody
+    # read a Node. A policy cannot use discovery, so the built-in cluster-scoped resources are named.
+    - name: clusterWide
+      expression: >-
+        variables.watched == '*' ||
+        variables.group in [
+          'admissionregistration.k8s.io', 'apiextensions.k8s.io', 'apiregistration.k8s.io',
+          'flowcontrol.apiserver.k8s.io', 'internal.apiserver.k8s.io', 'node.k8s.io',
+          'storagemigration.k8s.io'
+        ] ||
+        variables.resource in [
+          'namespaces', 'nodes', 'persistentvolumes',
+          'certificatesigningrequests.certificates.k8s.io', 'clustertrustbundles.certificates.k8s.io',
+          'ingressclasses.networking.k8s.io', 'ipaddresses.networking.k8s.io',
+          'servicecidrs.networking.k8s.io',
+          'clusterrolebindings.rbac.authorization.k8s.io', 'clusterroles.rbac.authorization.k8s.io',
+          'deviceclasses.resource.k8s.io', 'devicetaintrules.resource.k8s.io',
+          'resourceclasses.resource.k8s.io', 'resourceslices.resource.k8s.io',
+          'priorityclasses.scheduling.k8s.io',
+          'csidrivers.storage.k8s.io', 'csinodes.storage.k8s.io', 'storageclasses.storage.k8s.io',
+          'volumeattachments.storage.k8s.io', 'volumeattributesclasses.storage.k8s.io'
+        ]
+  validations:
+    - expression: >-
+        ['list', 'watch'].all(verb,
+          authorizer.group(variables.group).resource(object.spec.resource)
+            .namespace(variables.clusterWide ? '' : variables.watched).check(verb).allowed())
+      reason: Forbidden
+      message: you must be allowed to list and watch what a WatchTrigger names
+      messageExpression: >-
+        request.userInfo.username + ' may not list and watch ' + variables.resource +
+        (variables.clusterWide ? ' cluster-wide' : ' in the namespace ' + variables.watched) +
+        ', so may not create or change a WatchTrigger on them: ask for both rights'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: watchtrigger-rights.kubecourier.io
+spec:
+  policyName: watchtrigger-rights.kubecourier.io
+  validationActions: [Deny]
+---
+# The same for cluster-scoped custom resources. Each CRD is a parameter, and says its own scope.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: watchtrigger-cluster-rights.kubecourier.io
+spec:
+  failurePolicy: Fail
+  paramKind:
+    apiVersion: apiextensions.k8s.io/v1
+    kind: CustomResourceDefinition
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [kubecourier.io]
+        apiVersions: ["*"]
+        resources: [watchtriggers]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: spec-is-new
+      expression: oldObject == null || object.spec != oldObject.spec
+    - name: names-this-cluster-scoped-resource
+      expression: >-
+        params.spec.scope == 'Cluster' &&
+        params.metadata.name == object.spec.resource + '.' + object.spec.?group.orValue('')
+  validations:
+    - expression: >-
+        ['list', 'watch'].all(verb,
+          authorizer.group(params.spec.group).resource(object.spec.resource).check(verb).allowed())
+      reason: Forbidden
+      message: you must be allowed to list and watch what a WatchTrigger names
+      messageExpression: >-
+        request.userInfo.username + ' may not list and watch ' + params.metadata.name +
+        ' cluster-wide, so may not create or change a WatchTrigger on them: ask for both rights'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: watchtrigger-cluster-rights.kubecourier.io
+spec:
+  policyName: watchtrigger-cluster-rights.kubecourier.io
+  validationActions: [Deny]
+  paramRef:
+    selector: {}
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kuberneteswatchtrigger-namespace.kubecourier.io
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [fission.io]
+        apiVersions: ["*"]
+        resources: [kuberneteswatchtriggers]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    # One that predates this policy can still lose its finalizers. The bridge refuses to watch it.
+    - name: spec-is-new
+      expression: oldObject == null || object.?spec != oldObject.?spec
+  validations:
+    - expression: object.?spec.?namespace.orValue('') in ['', request.namespace]
+      reason: Forbidden
+      message: a KubernetesWatchTrigger watches only its own namespace
+      messageExpression: >-
+        'a KubernetesWatchTrigger watches only its own namespace: set spec.namespace to ' +
+        request.namespace + ', or create the trigger in ' + object.spec.namespace
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kuberneteswatchtrigger-namespace.kubecourier.io
+spec:
+  policyName: kuberneteswatchtrigger-namespace.kubecourier.io
+  validationActions: [Deny]
