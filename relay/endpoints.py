@@ -114,6 +114,7 @@ def _compose(content: bytes) -> Node:
     # YAML tells its encodings apart as JSON does. Every value must be ASCII, so a byte of some
     # other encoding is harmless in a comment and refused anywhere else.
     text = content.decode(json.detect_encoding(content), errors="replace")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
         documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if not _is_null(node)]
     except yaml.MarkedYAMLError as error:

@@ -12,7 +12,8 @@ import re
 import signal
 import socket
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -21,7 +22,6 @@ import msgspec
 from msgspec import Struct
 
 CPU_SECONDS = 0.025
-CPU_SECONDS_PER_BYTE = 0.05 / 2**20  # the library copies the objects before it begins
 MEMORY_BYTES = 256 * 2**20
 MAX_RESULT_LENGTH = 4096
 
@@ -95,9 +95,19 @@ def _compile(source: str) -> Any:
     return _environment().compile(source)
 
 
+@contextmanager
+def _cpu_limit() -> Iterator[None]:
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
 def _check(source: str) -> Reply:
     try:
-        return Reply(_compile(source).return_type().name())
+        with _cpu_limit():
+            return Reply(_compile(source).return_type().name())
     except RuntimeError as error:
         if "recursion limit" in str(error):
             return Reply(error="nests more than 32 deep; simplify it")
@@ -109,15 +119,11 @@ def _check(source: str) -> Reply:
 
 def _evaluate(request: Request) -> Reply:
     try:
-        result = _compile(request.source).eval(
-            data={
-                "kubecourier.type": request.type,
-                "object": _decode(request.object),
-                "oldObject": _decode(request.old_object),
-            }
-        )
-        kind = result.type().name()
-        value = result.value() if kind in _READABLE else None
+        variables = _variables(request)
+        with _cpu_limit():
+            result = _compile(request.source).eval(variables)
+            kind = result.type().name()
+            value = result.value() if kind in _READABLE else None
     except RecursionError:
         return Reply(error="met an object that nests too deeply to read")
     except (RuntimeError, ValueError) as error:
@@ -132,6 +138,20 @@ def _evaluate(request: Request) -> Reply:
     if len(text) > MAX_RESULT_LENGTH:
         return Reply(error=f"gave over {MAX_RESULT_LENGTH} characters; use substring()")
     return Reply(text)
+
+
+def _variables(request: Request) -> Any:
+    variables = _environment().Activation(
+        {
+            "kubecourier.type": request.type,
+            "object": _decode(request.object),
+            "oldObject": _decode(request.old_object),
+        }
+    )
+    # The library copies a variable whole at its first use. Have that done before the timer
+    # starts, or an object could escape a cheap filter by being large.
+    _compile("size([object, oldObject])").eval(variables)
+    return variables
 
 
 def _decode(body: bytes) -> Any:
@@ -155,19 +175,16 @@ def _work(stream: BinaryIO) -> None:
     _warm_up()  # a fork's first touch of each page costs time, which is not the expression's
     while True:
         request = msgspec.msgpack.decode(receive(stream), type=Request)
-        size = len(request.object) + len(request.old_object)
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS + CPU_SECONDS_PER_BYTE * size)
         try:
             reply = _check(request.source) if request.want == "type" else _evaluate(request)
         except MemoryError:
             os.abort()
-        signal.setitimer(signal.ITIMER_PROF, 0)
         send(stream, reply)
 
 
 def _warm_up() -> None:
-    _compile.cache_clear()
-    _evaluate(Request("bool", "object.all(key, key.matches('a'))", object=b'{"a":[1]}'))
+    variables = _variables(Request("bool", "", object=b'{"a":[1]}'))
+    _environment().compile("object.all(key, key.matches('a'))").eval(variables)
 
 
 def _confine() -> None:

@@ -1,0 +1,109 @@
+import json
+
+import pytest
+
+from kubecourier.bridge.filters import Filters
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.expressions import ExpressionError
+from kubecourier.schemas.triggers import Filter
+
+ADDED, MODIFIED, DELETED = EventType
+
+
+def filters(**fields):
+    return Filters(Filter(**fields))
+
+
+def body(**fields):
+    return json.dumps(fields).encode()
+
+
+def test_omit_removes_dotted_paths_and_pointers():
+    paths = ("status", "status.phase", "/metadata/labels/a.b~1c~0", "spec.items.1.env")
+    before = body(
+        metadata={"labels": {"a.b/c~": "x", "app": "web"}},
+        spec={"items": [{"env": 1}, {"env": 2, "name": "b"}]},
+        status={"phase": "Running"},
+    )
+    assert json.loads(filters(omit=paths).omit(before)) == {
+        "metadata": {"labels": {"app": "web"}},
+        "spec": {"items": [{"env": 1}, {"name": "b"}]},
+    }
+
+
+@pytest.mark.parametrize("path", ["absent", "a.absent", "a.n.x", "a.s.0", "a.l.7.x", "a.l.0"])
+def test_with_nothing_to_omit_the_bytes_are_the_same(path):
+    before = body(a={"n": None, "s": "text", "l": [1]})
+    assert filters(omit=(path,)).omit(before) is before
+
+
+def test_numbers_and_text_survive_omit():
+    kept = r'"n":[1.0,1e400,0.10000000000000000001,18446744073709551617,-0],"s":"\u003c😀\u0000"'
+    before = f'{{"a":{{"drop":1,{kept}}},{kept}}}'.encode()
+    assert filters(omit=("a.drop",)).omit(before) == f'{{"a":{{{kept}}},{kept}}}'.encode()
+
+
+def test_events_alone_decode_nothing():
+    only = filters(events=(DELETED,))
+    assert [only.admits(type, b"not JSON", b"nor this") for type in EventType] == [
+        False,
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "needed"),
+    [
+        ({}, False),
+        ({"when": "object.a == 1"}, False),
+        ({"when": "object.a != oldObject.a"}, True),
+        ({"on_change": ("spec",)}, True),
+        ({"on_change": ("spec",), "events": (ADDED,)}, False),
+    ],
+)
+def test_needs_old(fields, needed):
+    assert filters(**fields).needs_old is needed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "admitted"),
+    [
+        (body(spec=1, status=1), body(spec=1, status=2), False),
+        (body(spec={"a": 1, "b": 2}), body(spec={"b": 2, "a": 1}), False),
+        (body(), body(status=1), False),
+        (body(spec=1), body(spec=2), True),
+        (body(spec=[1]), body(spec=[True]), True),
+        (body(), body(spec=None), True),
+        (body(data={"k": 1}), body(data={}), True),
+        (body(metadata={}), body(metadata={"deletionTimestamp": "now"}), True),
+        (
+            body(metadata={"deletionTimestamp": "a"}),
+            body(metadata={"deletionTimestamp": "b"}),
+            False,
+        ),
+        (body(metadata={}), body(metadata={}, status={"deletionTimestamp": "now"}), False),
+        (None, body(spec=1), True),
+    ],
+)
+def test_on_change(old, new, admitted):
+    assert filters(on_change=("spec", "data.k")).admits(MODIFIED, new, old) is admitted
+
+
+@pytest.mark.parametrize("type", [ADDED, DELETED])
+def test_on_change_judges_only_modified(type):
+    assert filters(on_change=("spec",)).admits(type, body(spec=1), body(spec=1))
+
+
+def test_a_newly_omitted_field_is_no_change():
+    old, new = body(spec={"a": 1, "noise": 2}), body(spec={"a": 1})
+    for rule in ({"on_change": ("spec",)}, {"when": "object != oldObject"}):
+        assert not filters(omit=("spec.noise",), **rule).admits(MODIFIED, new, old)
+
+
+def test_when_comes_last():
+    chain = filters(events=(MODIFIED,), on_change=("spec",), when="object.missing")
+    assert not chain.admits(ADDED, body(spec=1), None)
+    assert not chain.admits(MODIFIED, body(spec=1), body(spec=1))
+    with pytest.raises(ExpressionError):
+        chain.admits(MODIFIED, body(spec=2), body(spec=1))
