@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.records import (
+    NOTE_OVERHEAD,
     Change,
     Forgotten,
     Listing,
@@ -36,7 +37,6 @@ class Index(Struct):
     noted: int = 0  # bytes in notes that are live objects' last states
     snapshot_start: int = 0  # the first record that the newest snapshot needs
     snapshot_bytes: int = 0
-    snapshot_offset: int = 0
 
     def apply(self, record: Record) -> None:
         match record:
@@ -46,7 +46,7 @@ class Index(Struct):
                 entry = Entry(record.uid, record.version, record.seq, record.seq, 0)
                 self._replace(record.key, entry, record.resume)
             case State():
-                noted = record.offset - self.offset + (record.size if record.parts else 0)
+                noted = record.size + NOTE_OVERHEAD
                 entry = Entry(record.uid, record.version, record.seq, record.last_event, noted)
                 self._replace(record.key, entry, record.resume)
             case Resume():
@@ -54,8 +54,7 @@ class Index(Struct):
             case Listing():
                 self._begin_list(record.scope)
             case Snapshot():
-                self.snapshot_start, self.snapshot_offset = record.parts.first, record.offset
-                self.snapshot_bytes = record.size
+                self.snapshot_start, self.snapshot_bytes = record.parts.first, record.size
         self.end, self.offset = Position.of(record), record.offset
 
     def _replace(self, key: str, entry: Entry | None, resume: str) -> None:

@@ -26,6 +26,10 @@ HEADER = "Courier-Record"
 # there. That makes it part of the format.
 PIPELINE = 256
 
+# About what a message takes in the store beyond its payload.
+NOTE_OVERHEAD = 300
+EVENT_OVERHEAD = 700
+
 
 class LogInfo(Struct, frozen=True):
     """Whose log a stream is. It stands in the stream's description."""
@@ -85,7 +89,7 @@ class Forgotten(Stamped, tag="forgotten"):
     resume: str = ""
 
 
-class Stored(Stamped):
+class Stored(Stamped, kw_only=True):
     """A record that holds an object."""
 
     key: str
@@ -97,17 +101,18 @@ class Stored(Stamped):
     resume: str = ""  # the resume point after this record, if a watch brought it
 
 
-class State(Stored, tag="state"):
+class State(Stored, tag="state", kw_only=True):
     """An object's last state, without an event: filtered out, or carried ahead of a trim."""
 
     last_event: int = 0  # the sequence of the object's newest event
 
 
-class Change(Stored, tag="event"):
+class Change(Stored, tag="event", kw_only=True):
     """An event."""
 
     type: EventType
     unselected: bool = False
+    untargeted: bool = False  # the trigger had no target then, so stored counts as delivered
     previous: int = 0  # the record of the state before, which a trim may take
     before: Span | None = None  # a copy of that state, which stays as long as the event does
     cluster: str = ""

@@ -40,8 +40,11 @@ class Names:
     def dead(self, uid: str) -> str:
         return f"{self.prefix}.dead.{token(uid)}"
 
-    def bucket(self, name: str) -> str:
+    def bucket_stream(self, name: str) -> str:
         return f"{self.prefix}_{name}"
+
+    def bucket(self, name: str) -> str:
+        return f"{self.prefix}.{name}"
 
     @property
     def members(self) -> str:

@@ -1,0 +1,3 @@
+from kubecourier.cli.main import main
+
+main()

@@ -1,0 +1,104 @@
+"""A copy in memory of every trigger's record, control and report."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Any
+
+from kubecourier.broker.buckets import Table, Tables
+from kubecourier.broker.client import Broker
+from kubecourier.broker.consumer import Message
+from kubecourier.broker.errors import ConsumerLost, StreamMissing
+from kubecourier.schemas.backoff import Backoff
+from kubecourier.schemas.conditions import Problem, TriggerError
+from kubecourier.schemas.state import Control, Report, TriggerRecord
+from kubecourier.schemas.versions import NewerFormat
+
+AWAIT_CREATION = 0.5
+
+
+class Catalog:
+    def __init__(self, broker: Broker, changed: Callable[[str], None] = lambda uid: None) -> None:
+        self.tables = Tables(broker)
+        self.triggers: dict[str, TriggerRecord] = {}
+        self.controls: dict[str, Control] = {}
+        self.reports: dict[str, Report] = {}
+        self.refused: dict[str, Problem] = {}  # triggers with a record of a newer release
+        self._broker = broker
+        self._changed = changed
+        self._refusals: dict[tuple[str, str], Problem] = {}
+        self._copies: dict[str, tuple[Table[Any], dict[str, Any]]] = {
+            table.name: (table, copy)
+            for table, copy in (
+                (self.tables.triggers, self.triggers),
+                (self.tables.controls, self.controls),
+                (self.tables.reports, self.reports),
+            )
+        }
+
+    async def load(self) -> None:
+        """Read it once. It is empty if no bridge has run yet."""
+        try:
+            await self.tables.catalog.check()
+        except StreamMissing:
+            self._replace([])
+            return
+        async with aclosing(self.tables.catalog.scan()) as messages:
+            self._replace([message async for message in messages])
+
+    async def run(self, report: Callable[[str], None], create: int = 0) -> None:
+        """Keep the copy current. With `create`, a number of replicas, make missing buckets."""
+        backoff = Backoff(longest=4)
+        while True:
+            try:
+                await (self.tables.create(create) if create else self.tables.catalog.check())
+                await self._follow(report, backoff)
+            except StreamMissing:
+                self._replace([])
+                report("")
+                await asyncio.sleep(AWAIT_CREATION)
+            except TriggerError as error:
+                if backoff.failures or not isinstance(error, ConsumerLost):
+                    report(str(error))
+                await self._broker.pause(backoff.next())
+
+    async def _follow(self, report: Callable[[str], None], backoff: Backoff) -> None:
+        async with self.tables.catalog.consumer() as consumer:
+            # All at once, so that nobody acts on a trigger before its pause has been read.
+            messages = []
+            while not consumer.drained:
+                messages += await consumer.next()
+            self._replace(messages)
+            report("")
+            while True:
+                for message in await consumer.next():
+                    self._changed(self._apply(message))
+                backoff.reset()
+
+    def _replace(self, messages: list[Message]) -> None:
+        uids = set(self.triggers)
+        for stale in (self.triggers, self.controls, self.reports, self.refused, self._refusals):
+            stale.clear()
+        for uid in uids | {self._apply(message) for message in messages}:
+            self._changed(uid)
+
+    def _apply(self, message: Message) -> str:
+        name, uid = message.subject.split(".")[-2:]
+        if name not in self._copies:
+            return uid
+        table, copy = self._copies[name]
+        self._refusals.pop((uid, name), None)
+        try:
+            value = table.decode(uid, message.data)
+        except NewerFormat as error:
+            self._refusals[uid, name] = error.problem
+        else:
+            if value is None:
+                copy.pop(uid, None)
+            else:
+                copy[uid] = value
+        self.refused.pop(uid, None)
+        for other in self._copies:
+            if problem := self._refusals.get((uid, other)):
+                self.refused[uid] = problem
+        return uid

@@ -1,0 +1,132 @@
+"""The way to NATS: one connection after another, and JetStream's API over them."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Self, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from kubecourier.broker import errors
+from kubecourier.broker.connection import Connection
+from kubecourier.broker.errors import BrokerError
+from kubecourier.broker.options import NatsOptions
+from kubecourier.schemas.backoff import Backoff
+from kubecourier.schemas.subjects import Names
+
+
+class _Refusal(Struct):
+    err_code: int = 0
+    description: str = ""
+
+
+class Reply(Struct, kw_only=True):
+    """What every answer of JetStream may hold."""
+
+    error: _Refusal | None = None
+
+
+class Ack(Reply):
+    seq: int = 0
+
+
+R = TypeVar("R", bound=Reply)
+
+
+def decode_reply(data: bytes, type: type[R]) -> R:
+    try:
+        reply = msgspec.json.decode(data, type=type)
+    except msgspec.DecodeError:
+        raise BrokerError("something other than JetStream answered a request to it") from None
+    if reply.error:
+        raise errors.from_code(reply.error.err_code, reply.error.description)
+    return reply
+
+
+class Broker:
+    """While there is no connection every operation raises BrokerError, and none is queued."""
+
+    def __init__(self, options: NatsOptions, name: str = "kubecourier") -> None:
+        self.names = Names(options.prefix)
+        self._options = options
+        self._name = name
+        self._connection: Connection | None = None
+        self._connected = asyncio.Event()
+        self._trouble = "not yet connected to NATS"
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, options: NatsOptions) -> AsyncIterator[Self]:
+        """For a command: raise at once if NATS cannot be reached, and reconnect from then on."""
+        self = cls(options)
+        await self._dial()
+        keeper = asyncio.create_task(self.run())
+        try:
+            yield self
+        finally:
+            keeper.cancel()
+            await asyncio.wait([keeper])
+            await self._hang_up()
+
+    async def run(self, report: Callable[[str], None] = lambda trouble: None) -> None:
+        """Stay connected. `report` hears why there is no connection, and "" when there is one."""
+        backoff = Backoff(longest=2)
+        try:
+            while True:
+                try:
+                    connection = self._connection or await self._dial()
+                except BrokerError as error:
+                    self._trouble = str(error)
+                else:
+                    report("")
+                    backoff.reset()
+                    await connection.watch_over()
+                    self._trouble = str(connection.error())
+                    await self._hang_up()
+                report(self._trouble)
+                await asyncio.sleep(backoff.next())
+        finally:
+            await self._hang_up()
+
+    @property
+    def connection(self) -> Connection:
+        if self._connection is None:
+            raise BrokerError(self._trouble)
+        return self._connection
+
+    async def pause(self, seconds: float) -> None:
+        """Wait before a retry. While NATS is away, that is until it is back, or a good while."""
+        if self._connection and not self._connection.lost.is_set():
+            await asyncio.sleep(seconds)
+            return
+        self._connected.clear()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._connected.wait(), max(seconds, 10))
+
+    async def api(self, operation: str, request: object, type: type[R]) -> R:
+        data = b"" if request is None else msgspec.json.encode(request)
+        return decode_reply(await self.connection.request(f"$JS.API.{operation}", data), type)
+
+    async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
+        """Publish to a stream, and return the sequence that it confirms."""
+        return decode_reply(await self.connection.request(subject, data, headers), Ack).seq
+
+    async def _dial(self) -> Connection:
+        urls = self._options.urls()
+        failures = []
+        for url in random.sample(urls, len(urls)):
+            try:
+                self._connection = await Connection.open(url, self._options, self._name)
+            except BrokerError as error:
+                failures.append(str(error))
+            else:
+                self._connected.set()
+                return self._connection
+        raise BrokerError(min(failures))  # the same one each time, so that it is logged once
+
+    async def _hang_up(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()

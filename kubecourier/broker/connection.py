@@ -1,0 +1,179 @@
+"""One connection to NATS, which is never revived.
+
+The client's own reconnection would hide that replies were lost, and send buffered writes long
+after their writer gave up. Here a loss fails all that waits, at once, and the `Broker` dials anew.
+"""
+
+import asyncio
+import itertools
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Self, TypeAlias
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from kubecourier.broker.errors import BrokerError
+from kubecourier.broker.options import NatsOptions, redact
+
+CONNECT_TIMEOUT = 3
+# Longer than a leader election, so that a cluster can replace a node without anyone giving up.
+REQUEST_TIMEOUT = 6.0
+PING_INTERVAL = 2.0
+
+Listener: TypeAlias = Callable[[Msg | None], None]  # None: the connection is lost
+
+
+class Connection:
+    def __init__(self, url: str) -> None:
+        self.url = redact(url)
+        self.lost = asyncio.Event()
+        self.unconfirmed_bytes = 0  # of all log writers together
+        self.busy_consumers = 0
+        self._client = Client()
+        self._inbox = self._client.new_inbox()
+        self._numbers = itertools.count()
+        self._listeners: dict[str, Listener] = {}
+        self._refusal = ""
+
+    @classmethod
+    async def open(cls, url: str, options: NatsOptions, name: str) -> Self:
+        self = cls(url)
+        try:
+            async with asyncio.timeout(2 * CONNECT_TIMEOUT):
+                await self._client.connect(
+                    url,
+                    name=name,
+                    allow_reconnect=False,
+                    connect_timeout=CONNECT_TIMEOUT,
+                    # Writers bound the buffer themselves. With a bound of its own the client
+                    # waits inside `publish`, where it swallows a cancellation.
+                    pending_size=0,
+                    user_credentials=options.credentials,
+                    token=options.token,
+                    user=options.user,
+                    password=options.password,
+                    tls=options.tls(),
+                    error_cb=self._on_error,
+                    closed_cb=self._on_closed,
+                )
+                await self._client.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+        except Exception as error:  # the client lets errors of every library under it through
+            await self.close()
+            raise BrokerError(f"cannot reach NATS at {self.url}: {_explain(error)}") from None
+        return self
+
+    @property
+    def max_payload(self) -> int:
+        return self._client.max_payload
+
+    def error(self, what: str = "") -> BrokerError:
+        if self.lost.is_set() or not what:
+            return BrokerError(f"lost the connection to NATS at {self.url}")
+        return BrokerError(f"NATS at {self.url} {self._refusal or what}")
+
+    def listen(self, listener: Listener) -> str:
+        """Return a reply subject whose messages go to `listener`, until `unlisten`."""
+        if self.lost.is_set():
+            raise self.error()
+        subject = f"{self._inbox}.{next(self._numbers)}"
+        self._listeners[subject] = listener
+        return subject
+
+    def unlisten(self, subject: str) -> None:
+        self._listeners.pop(subject, None)
+
+    async def publish(
+        self, subject: str, data: bytes, reply: str = "", headers: dict[str, str] | None = None
+    ) -> None:
+        if self.lost.is_set():
+            raise self.error()
+        try:
+            await self._client.publish(subject, data, reply, headers)
+        except nats.errors.MaxPayloadError:
+            raise self.error("has too small a max_payload: leave it at 1MB or more") from None
+        except nats.errors.Error:
+            raise self.error() from None
+
+    async def request(
+        self, subject: str, data: bytes, headers: dict[str, str] | None = None
+    ) -> bytes:
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[Msg | None] = loop.create_future()
+
+        def resolve(message: Msg | None) -> None:
+            if not answer.done():
+                answer.set_result(message)
+
+        reply = self.listen(resolve)
+        timer = loop.call_later(REQUEST_TIMEOUT, resolve, None)
+        try:
+            await self.publish(subject, data, reply, headers)
+            message = await answer
+        finally:
+            timer.cancel()
+            self.unlisten(reply)
+        return self.payload(message)
+
+    def payload(self, reply: Msg | None) -> bytes:
+        """Return what a reply says, or raise why there was none."""
+        if reply is None:
+            raise self.error("did not answer in time")
+        if not reply.data:
+            raise self.error("has no JetStream that answers: is it enabled, and has it a leader?")
+        return reply.data
+
+    async def subscribe(
+        self, subject: str, callback: Callable[[Msg], Awaitable[None]]
+    ) -> Subscription:
+        try:
+            return await self._client.subscribe(subject, cb=callback)
+        except nats.errors.Error:
+            raise self.error() from None
+
+    async def unsubscribe(self, subscription: Subscription) -> None:
+        with suppress(nats.errors.Error):
+            await subscription.unsubscribe()
+
+    async def watch_over(self) -> None:
+        """Return once the connection is lost. Only a ping finds one that has fallen silent."""
+        while not self.lost.is_set():
+            try:
+                await asyncio.wait_for(self.lost.wait(), PING_INTERVAL)
+            except TimeoutError:
+                try:
+                    await self._client.flush(int(REQUEST_TIMEOUT))
+                except (nats.errors.Error, OSError, RuntimeError):
+                    return
+
+    async def close(self) -> None:
+        await self._on_closed()
+        with suppress(Exception):  # closing what is broken fails in many ways, all harmless
+            await asyncio.wait_for(self._client.close(), 1)
+
+    async def _on_reply(self, message: Msg) -> None:
+        if listener := self._listeners.get(message.subject):
+            listener(message)
+
+    async def _on_error(self, error: Exception) -> None:
+        # A forbidden publish gets no reply. This turns the timeout that follows into its cause.
+        if "permissions violation" in str(error):
+            self._refusal = f"refused a request ({error}): grant the NATS user that subject"
+
+    async def _on_closed(self) -> None:
+        self.lost.set()
+        while self._listeners:
+            self._listeners.popitem()[1](None)
+
+
+def _explain(error: Exception) -> str:
+    if "authoriz" in str(error).lower():
+        return "it refused the credentials; check --nats-creds, --nats-token or --nats-user"
+    if isinstance(error, ConnectionError) and error.errno:
+        cause = os.strerror(error.errno).lower()
+    else:
+        cause = "no answer" if isinstance(error, TimeoutError) else str(error) or repr(error)
+    return f"{cause}; check that it runs, and --nats-url"

@@ -1,0 +1,202 @@
+"""Reads a stream in order, in bounded memory, through a throwaway pull consumer.
+
+Nothing is acknowledged: whoever reads keeps their own place.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple, Self
+
+import msgspec
+from msgspec import Struct
+from nats.aio.msg import Msg
+
+from kubecourier.broker.client import Broker, Reply
+from kubecourier.broker.errors import BrokerError, ConsumerLost
+
+BATCH = 1024
+# A pull asks for few bytes at first, and for more while there is a backlog. All consumers with
+# a backlog share one budget, so that a thousand of them fit in memory as well as one.
+LEAST_BYTES, MOST_BYTES, SHARED_BYTES = 32 << 10, 1 << 20, 16 << 20
+# A dead consumer looks like an idle one until its pull fails to expire. So pulls are short while
+# messages flow, and grow long, and cheap, while none do.
+SHORTEST_WAIT, LONGEST_WAIT, GRACE = 2.0, 16.0, 2.0
+# NATS removes a consumer that has not pulled for this long: a killed process leaves none behind.
+IDLE_LIFE = 30.0
+
+
+class Message(NamedTuple):
+    seq: int
+    subject: str
+    headers: dict[str, str]
+    data: bytes
+
+
+class _Delivered(Struct):
+    consumer_seq: int = 0
+
+
+class _Info(Reply):
+    num_pending: int = 0
+    delivered: _Delivered | None = None
+
+
+class Consumer:
+    def __init__(self, broker: Broker, stream: str) -> None:
+        self.pending = 0  # messages in the stream beyond those received, when last heard
+        self._broker = broker
+        self._connection = broker.connection
+        self._name = secrets.token_hex(8)
+        self._path = f"{stream}.{self._name}"
+        self._inbox = f"_INBOX.{self._name}"
+        self._messages: list[Message] = []
+        self._received = 0
+        self._wake = asyncio.Event()
+        self._failure: BrokerError | None = None
+        self._pulls = 0
+        self._owed = 0  # messages that the open pull may still bring; 0: none is open
+        self._received_before_pull = 0
+        self._deadline = time.monotonic()
+        self._bytes = LEAST_BYTES
+        self._wait = SHORTEST_WAIT
+        self._busy = False
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, broker: Broker, stream: str, start: int, subject: str = "", *, bodies: bool = True
+    ) -> AsyncIterator[Self]:
+        self = cls(broker, stream)
+        connection = self._connection
+        config = {
+            "name": self._name,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": max(start, 1),
+            "filter_subject": subject,
+            "headers_only": not bodies,
+            "ack_policy": "none",
+            "inactive_threshold": int(IDLE_LIFE * 1e9),
+            "mem_storage": True,
+            "num_replicas": 1,
+        }
+        subscription = await connection.subscribe(f"{self._inbox}.*", self._receive)
+        alarm = connection.listen(lambda _: self._fail(connection.error()))
+        try:
+            request = {"stream_name": stream, "config": config}
+            info = await broker.api(f"CONSUMER.CREATE.{self._path}", request, _Info)
+            self.pending = info.num_pending
+            yield self
+        finally:
+            self._set_busy(False)
+            connection.unlisten(alarm)
+            await connection.unsubscribe(subscription)
+            with suppress(BrokerError):  # the reply goes to nobody
+                await connection.publish(f"$JS.API.CONSUMER.DELETE.{self._path}", b"", alarm)
+
+    @property
+    def drained(self) -> bool:
+        """Whether all has been returned that the stream held when it was last heard from."""
+        return not self.pending and not self._messages
+
+    async def next(self, most: int = BATCH) -> list[Message]:
+        """Return the next messages, or none if there were none for a while."""
+        if not self._messages:
+            if not self._owed:
+                await self._pull(most)
+            await self._await_messages()
+        messages, self._messages = self._messages, []
+        if messages and not self._owed and most > len(messages) and not self._failure:
+            await self._pull(most - len(messages))  # these arrive while the caller works
+        return messages
+
+    async def _pull(self, most: int) -> None:
+        if time.monotonic() > self._deadline + IDLE_LIFE - LONGEST_WAIT - 2 * GRACE:
+            self._fail(ConsumerLost("a consumer was left idle for too long"))
+        self._pulls += 1
+        self._owed = min(most, BATCH)
+        self._received_before_pull = self._received
+        self._deadline = time.monotonic() + self._wait + GRACE
+        request = {"batch": self._owed, "max_bytes": self._bytes, "expires": int(self._wait * 1e9)}
+        await self._connection.publish(
+            f"$JS.API.CONSUMER.MSG.NEXT.{self._path}",
+            msgspec.json.encode(request),
+            f"{self._inbox}.{self._pulls}",
+        )
+
+    async def _await_messages(self) -> None:
+        while not self._messages:
+            if self._failure:
+                raise self._failure
+            if not self._owed:
+                return
+            if time.monotonic() >= self._deadline:
+                await self._check()
+                continue
+            self._wake.clear()
+            loop = asyncio.get_running_loop()
+            timer = loop.call_later(self._deadline - time.monotonic() + 0.01, self._wake.set)
+            try:
+                await self._wake.wait()
+            finally:
+                timer.cancel()
+
+    async def _check(self) -> None:
+        """A pull that spends its bytes exactly ends without a word. So does a dead consumer."""
+        try:
+            info = await self._broker.api(f"CONSUMER.INFO.{self._path}", None, _Info)
+        except BrokerError as error:
+            raise ConsumerLost(str(error)) from None
+        if not info.delivered or info.delivered.consumer_seq != self._received:
+            self._fail(ConsumerLost("a consumer dropped a message"))
+        self._owed = 0
+
+    async def _receive(self, message: Msg) -> None:
+        if self._failure:
+            return
+        if not message.reply:
+            if message.subject == f"{self._inbox}.{self._pulls}" and self._owed:
+                self._end_pull(message.headers or {})
+            return
+        # $JS.ACK.[domain.account.]stream.consumer.deliveries.seq.number.time.pending[.token]
+        seq, number, _, pending = message.reply.partition(self._name)[2].split(".")[2:6]
+        self._received += 1
+        if int(number) != self._received:
+            self._fail(ConsumerLost("a consumer dropped a message"))
+            return
+        self._messages.append(
+            Message(int(seq), message.subject, message.headers or {}, message.data)
+        )
+        self.pending, self._wait = int(pending), SHORTEST_WAIT
+        self._owed = max(0, self._owed - 1)
+        self._wake.set()
+
+    def _end_pull(self, status: dict[str, str]) -> None:
+        description = status.get("Description", "")
+        if status.get("Nats-Pending-Messages", str(self._owed)) != str(self._owed):
+            self._fail(ConsumerLost("a consumer dropped a message"))
+        elif "MaxBytes" in description:
+            self._set_busy(True)
+            share = SHARED_BYTES // self._connection.busy_consumers
+            if self._received == self._received_before_pull:
+                self._bytes *= 4  # until the next message fits, whatever the share
+            else:
+                self._bytes = max(LEAST_BYTES, min(4 * self._bytes, MOST_BYTES, share))
+        elif status.get("Status") == "408":
+            self._set_busy(False)
+            self.pending = 0  # what was counted may have been removed before its turn
+            self._bytes, self._wait = LEAST_BYTES, min(2 * self._wait, LONGEST_WAIT)
+        else:
+            self._fail(ConsumerLost(f"a consumer stopped: {description or 'no responders'}"))
+        self._owed = 0
+        self._wake.set()
+
+    def _set_busy(self, busy: bool) -> None:
+        self._connection.busy_consumers += busy - self._busy
+        self._busy = busy
+
+    def _fail(self, error: BrokerError) -> None:
+        self._failure = self._failure or error
+        self._wake.set()

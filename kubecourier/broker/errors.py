@@ -1,0 +1,55 @@
+"""What can go wrong in NATS. Each is a reason to read the store again, and to retry."""
+
+from kubecourier.schemas.conditions import Reason, TriggerError
+
+
+class BrokerError(TriggerError):
+    """NATS did not do what was asked, or did not say so: a write may still have landed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.BROKER_UNAVAILABLE, message)
+
+
+class Conflict(BrokerError):
+    """Someone else wrote first."""
+
+
+class StreamMissing(BrokerError):
+    pass
+
+
+class MessageMissing(BrokerError):
+    pass
+
+
+class ConsumerLost(BrokerError):
+    """A consumer has gone, or dropped a message. A new one can read on."""
+
+
+class LogChanged(BrokerError):
+    """The log is not the one that was being read: NATS lost it, or lost its end."""
+
+
+def from_code(code: int, description: str) -> BrokerError:
+    """Return the error for one of JetStream's error codes."""
+    match code:
+        case 10058 | 10071 | 10164:
+            return Conflict(f"another writer got to NATS first ({description})")
+        case 10059:
+            return StreamMissing("a stream has gone from NATS")
+        case 10037:
+            return MessageMissing("a message has gone from NATS")
+        case 10014:
+            return ConsumerLost("a consumer has gone from NATS")
+        case 10002 | 10023 | 10047:
+            return BrokerError(
+                f"NATS has no room ({description}): raise max_file_store or the account's limit, "
+                "and lower --max-bytes or --retention so that it does not fill again"
+            )
+        case 10039 | 10076:
+            return BrokerError(
+                "JetStream is off: start NATS with it, and enable it for the account"
+            )
+        case 10074:
+            return BrokerError("NATS is not a cluster: use --stream-replicas 1")
+    return BrokerError(f"NATS refused a request: {description}")

@@ -1,0 +1,102 @@
+"""A trigger's dead letters, in a stream of their own that appears with the first.
+
+A letter is its event's JSON in parts, and then a head. Its subjects hold its id and each keeps
+one message, so to bury an event twice leaves one letter.
+"""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from msgspec.structs import replace
+
+from kubecourier.broker.client import Broker
+from kubecourier.broker.consumer import Message
+from kubecourier.broker.errors import StreamMissing
+from kubecourier.broker.stream import Stream, StreamState
+from kubecourier.broker.writer import HEADER_ROOM
+from kubecourier.schemas import versions
+from kubecourier.schemas.events import Event
+from kubecourier.schemas.state import Letter
+from kubecourier.schemas.subjects import token
+
+
+class Letters:
+    def __init__(self, broker: Broker, uid: str) -> None:
+        self.stream = Stream(broker, broker.names.dead_stream(uid))
+        self._broker = broker
+        self._subject = broker.names.dead(uid)
+
+    async def bury(self, letter: Letter, replicas: int) -> None:
+        """Store a letter whose event has its bodies."""
+        info = await self.stream.ensure(
+            versions.encode("dead letters"),
+            replicas,
+            subjects=[f"{self._subject}.>"],
+            max_msgs_per_subject=1,
+        )
+        with suppress(versions.Damaged):
+            versions.decode(info.description, str, f"the stream {self.stream.name}")
+        event, subject = letter.event, self._about(letter.id)
+        data = event.body + (event.old_body or b"")
+        starts = range(0, len(data), step := self._broker.connection.max_payload - HEADER_ROOM)
+        for number, start in enumerate(starts):
+            await self._broker.store(f"{subject}.{number}", data[start : start + step])
+        head = replace(
+            letter,
+            event=replace(event, body=b"", old_body=None),
+            size=len(event.body),
+            old_size=len(event.old_body or b""),
+            parts=len(starts),
+        )
+        await self._broker.store(f"{subject}.head", versions.encode(head))
+
+    async def scan(self) -> AsyncGenerator[Letter, None]:
+        """Yield every letter, without its event's bodies, in the order of burial."""
+        with suppress(StreamMissing):
+            async with aclosing(self.stream.scan(self._about("*") + ".head")) as messages:
+                async for message in messages:
+                    if letter := _decode(message):
+                        yield letter
+
+    async def get(self, id: str) -> Letter | None:
+        with suppress(StreamMissing):
+            return _decode(await self.stream.get(last_by_subj=f"{self._about(token(id))}.head"))
+        return None
+
+    async def event(self, letter: Letter) -> Event | None:
+        """Return a letter's whole event, unless it has been dropped meanwhile."""
+        data = b""
+        for number in range(letter.parts):
+            part = await self.stream.get(last_by_subj=f"{self._about(letter.id)}.{number}")
+            data += part.data if part else b""
+        if len(data) != letter.size + letter.old_size:
+            return None
+        return replace(letter.event, body=data[: letter.size], old_body=data[letter.size :] or None)
+
+    async def drop(self, id: str) -> None:
+        with suppress(StreamMissing):
+            await self.stream.purge(filter=f"{self._about(token(id))}.*")
+
+    async def state(self) -> StreamState:
+        try:
+            return (await self.stream.info()).state
+        except StreamMissing:
+            return StreamState()
+
+    async def count(self) -> int:
+        if not (await self.state()).messages:
+            return 0
+        async with self.stream.consumer(subject=self._about("*") + ".head") as consumer:
+            return consumer.pending
+
+    def _about(self, id: str) -> str:
+        return f"{self._subject}.{id}"
+
+
+def _decode(message: Message | None) -> Letter | None:
+    if message is None:
+        return None
+    try:
+        return replace(versions.decode(message.data, Letter, "a dead letter"), number=message.seq)
+    except versions.Damaged:
+        return None

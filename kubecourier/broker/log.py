@@ -1,0 +1,230 @@
+"""A trigger's log, for reading. `schemas.records` says what it holds and what counts."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Self, TypeAlias
+
+import msgspec
+
+from kubecourier.broker.client import Broker
+from kubecourier.broker.consumer import BATCH
+from kubecourier.broker.errors import BrokerError, ConsumerLost, LogChanged, StreamMissing
+from kubecourier.broker.stream import Stream, StreamInfo, StreamState
+from kubecourier.schemas import records, versions
+from kubecourier.schemas.events import Event
+from kubecourier.schemas.index import Index
+from kubecourier.schemas.records import (
+    HEADER,
+    PIPELINE,
+    Chain,
+    Change,
+    LogInfo,
+    Part,
+    Position,
+    Record,
+    Snapshot,
+    Span,
+    Stored,
+)
+from kubecourier.schemas.triggers import Ref
+
+Batch: TypeAlias = list[tuple[Record, bytes]]
+
+
+class Log:
+    def __init__(self, stream: Stream, described: StreamInfo) -> None:
+        self.stream = stream
+        self.info = _identify(stream, described)
+        self.id = self.info.id
+        self.replicas = described.replicas
+        self.subject = stream.broker.names.log(self.id)
+
+    @classmethod
+    async def open(cls, broker: Broker, uid: str) -> Self:
+        """Raise StreamMissing if the trigger has no log."""
+        stream = Stream(broker, broker.names.log_stream(uid))
+        return cls(stream, await stream.info())
+
+    @classmethod
+    async def ensure(cls, broker: Broker, trigger: Ref, replicas: int) -> Self:
+        names, info = broker.names, LogInfo(secrets.token_hex(8), trigger)
+        stream = Stream(broker, names.log_stream(trigger.uid))
+        described = await stream.ensure(
+            versions.encode(info),
+            replicas,
+            subjects=[f"{names.log(info.id)}.>"],
+            # The public subjects are a copy, so nothing that is published there can get in.
+            republish={
+                "src": f"{names.log(info.id)}.event.>",
+                "dest": f"{names.events(trigger)}.>",
+            },
+        )
+        log = cls(stream, described)
+        await stream.scale(described, replicas)
+        return log
+
+    async def state(self) -> StreamState:
+        try:
+            described = await self.stream.info()
+        except StreamMissing:
+            raise LogChanged("the log has gone from NATS") from None
+        if _identify(self.stream, described).id != self.id:
+            raise LogChanged("NATS lost the log, and another has taken its place")
+        return described.state
+
+    async def holds(self, position: Position) -> bool:
+        """Return False if NATS has lost what it confirmed there, as after a power cut."""
+        if position.seq > (await self.state()).last_seq:
+            return False
+        found = await self.get(position.seq) if position.seq else None
+        return found is None or found[0].epoch == position.epoch
+
+    async def read(
+        self, start: int | Position = 1, until: int | None = None, *, bodies: bool = True
+    ) -> AsyncGenerator[Batch, None]:
+        """Yield the counting records from a sequence, or after a position, with their payloads.
+
+        It ends at `until`, which must exist. Without that it follows the log for ever.
+        """
+        if isinstance(start, Position):
+            wanted = seq = start.seq + 1
+            chain = Chain(start.seq, start.epoch)
+        else:
+            wanted, seq, chain = start, max(1, start - PIPELINE), Chain()
+        losses = 0
+        while until is None or max(seq, wanted) <= until:
+            state = await self.state()
+            if until is not None and (not state.messages or state.first_seq > until):
+                return
+            try:
+                async with self.stream.consumer(seq, bodies=bodies) as consumer:
+                    while until is None or seq <= until:
+                        messages = await consumer.next(until - seq + 1 if until else BATCH)
+                        batch, losses = [], 0
+                        for at, _, headers, data in messages:
+                            record = records.decode(headers.get(HEADER), at)
+                            if (
+                                chain.counts(at, record)
+                                and record
+                                and wanted <= at <= (until or at)
+                            ):
+                                batch.append((record, data))
+                            seq = at + 1
+                        if batch:
+                            yield batch
+                        if until and consumer.drained and seq <= until:
+                            raise ConsumerLost("the log ends early")
+            except ConsumerLost:
+                losses += 1
+                if losses > 2:
+                    raise
+                await asyncio.sleep(0.1 * (losses - 1))
+
+    async def scan(self, start: int | Position, until: int) -> AsyncGenerator[Record, None]:
+        """Yield the counting records without their payloads."""
+        async with aclosing(self.read(start, until, bodies=False)) as batches:
+            async for batch in batches:
+                for record, _ in batch:
+                    yield record
+
+    async def get(self, seq: int) -> tuple[Record, bytes] | None:
+        """Return the record at a sequence, counting or not, with its message's payload."""
+        return await self._get(seq=seq)
+
+    async def first_event(self, start: int) -> Change | None:
+        found = await self._get(seq=max(start, 1), next_by_subj=f"{self.subject}.event.*")
+        return found[0] if found and isinstance(found[0], Change) else None
+
+    async def last_record(self) -> Record | None:
+        state = await self.state()
+        for seq in range(state.last_seq, max(state.first_seq - 1, state.last_seq - 16, 0), -1):
+            if found := await self.get(seq):
+                return found[0]
+        return None
+
+    async def seek(self, reached: Callable[[Record], bool]) -> int:
+        """Return the first sequence of which `reached` holds, if it holds of all later ones."""
+        state = await self.state()
+        low, high = max(state.first_seq, 1), state.last_seq + 1
+        while low < high:
+            probe = middle = (low + high) // 2
+            while probe < high and not (found := await self.get(probe)):
+                probe += 1  # a foreign message says nothing
+            if found is None or reached(found[0]):
+                high = middle
+            else:
+                low = probe + 1
+        return low
+
+    async def body(self, seq: int) -> tuple[Stored, bytes] | None:
+        """Return the record of an object with its whole JSON, unless it has been trimmed."""
+        record, data = await self.get(seq) or (None, b"")
+        if not isinstance(record, Stored):
+            return None
+        whole = await self._join(record.parts, record.epoch) if record.parts else data
+        return None if whole is None else (record, whole)
+
+    async def event(self, record: Stored, data: bytes, *, old: bool = False) -> Event | None:
+        """Return the whole event of a record and its payload, unless it has been trimmed."""
+        body = await self._join(record.parts, record.epoch) if record.parts else data
+        if body is None:
+            return None
+        old_body = await self.old_body(record) if old and isinstance(record, Change) else None
+        return records.as_event(self.info, record, body, old_body)
+
+    async def old_body(self, record: Change) -> bytes | None:
+        if record.before:
+            return await self._join(record.before, record.epoch)
+        found = await self.body(record.previous) if record.previous else None
+        return found[1] if found else None
+
+    async def index(self, until: int) -> Index:
+        """Return what the log says up to its end, `until`."""
+        # Without a snapshot the index is whole all the same, since every live object's last
+        # record is kept. Only the scope may be unknown, and that costs one list.
+        index = await self._snapshot() or Index()
+        async with aclosing(self.scan(index.end, until)) as found:
+            async for record in found:
+                index.apply(record)
+        return index
+
+    async def _snapshot(self) -> Index | None:
+        # It need not count: it was written only once all that it describes was confirmed.
+        record, _ = await self._get(last_by_subj=f"{self.subject}.snapshot") or (None, b"")
+        if not isinstance(record, Snapshot):
+            return None
+        try:
+            data = await self._join(record.parts, record.epoch)
+            return msgspec.msgpack.decode(data or b"", type=Index)
+        except msgspec.DecodeError:
+            return None
+
+    async def _join(self, span: Span, epoch: str) -> bytes | None:
+        pieces = []
+        for seq in range(span.first, span.first + span.count):
+            record, data = await self.get(seq) or (None, b"")
+            if not isinstance(record, Part) or record.epoch != epoch:
+                return None
+            pieces.append(data)
+        return b"".join(pieces)
+
+    async def _get(self, **which: object) -> tuple[Record, bytes] | None:
+        message = await self.stream.get(**which)
+        if message is None:
+            return None
+        if not message.subject.startswith(self.subject):
+            raise LogChanged("NATS lost the log, and another has taken its place")
+        record = records.decode(message.headers.get(HEADER), message.seq)
+        return (record, message.data) if record else None
+
+
+def _identify(stream: Stream, described: StreamInfo) -> LogInfo:
+    try:
+        return versions.decode(described.description, LogInfo, f"the stream {stream.name}")
+    except versions.Damaged:
+        raise BrokerError(
+            f"the stream {stream.name} is not a kubecourier log: restore its description, "
+            "or delete it"
+        ) from None

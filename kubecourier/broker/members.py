@@ -1,0 +1,137 @@
+"""Which replicas are alive, and which of them should serve a trigger.
+
+Replicas announce themselves over plain NATS, which stores nothing. So a restarted process never
+waits for its dead predecessor to expire, and a full store hides no replica. All this only spreads
+the load: what keeps two owners from doing harm is the log's epochs and the progress record.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from hashlib import blake2b
+
+from msgspec.structs import replace
+from nats.aio.msg import Msg
+
+from kubecourier.broker.client import Broker
+from kubecourier.broker.connection import Connection
+from kubecourier.broker.errors import BrokerError
+from kubecourier.schemas import versions
+from kubecourier.schemas.state import Member
+from kubecourier.schemas.triggers import Ref
+
+HEARTBEAT = 1.0
+# Several missed heartbeats, and still well within the 15 s in which triggers must move.
+EXPIRY = 6.0
+# How long a newcomer listens after its roll call.
+ROLL_CALL = 0.3
+
+
+def owner(members: Iterable[Member], role: str, trigger: Ref) -> Member | None:
+    """Choose by rendezvous hash, so that only a departed replica's triggers move."""
+    candidates = [
+        member
+        for member in members
+        if member.role == role
+        and member.taking
+        and (not member.namespaces or trigger.namespace in member.namespaces)
+    ]
+    if len(candidates) < 2:
+        return candidates[0] if candidates else None
+    return max(candidates, key=lambda m: (blake2b(f"{m.name} {trigger}".encode()).digest(), m.id))
+
+
+async def census(broker: Broker) -> list[Member]:
+    """Return the replicas that answer a roll call."""
+    members = Members(broker, None, lambda: None)
+    connection = broker.connection
+    subscription = await connection.subscribe(f"{broker.names.members}.*", members.hear)
+    try:
+        await connection.publish(f"{broker.names.members}.call", b"")
+        await asyncio.sleep(HEARTBEAT / 2)
+    finally:
+        await connection.unsubscribe(subscription)
+    return sorted(members.alive.values(), key=lambda member: (member.role, member.name))
+
+
+class Members:
+    def __init__(self, broker: Broker, me: Member | None, changed: Callable[[], None]) -> None:
+        self.alive: dict[str, Member] = {}  # by id, without this process
+        self.known = False  # whether a roll call has been held yet
+        self._broker = broker
+        self._me = me
+        self._changed = changed
+        self._heard: dict[str, float] = {}
+        self._speak = asyncio.Event()
+
+    def owner(self, role: str, trigger: Ref) -> Member | None:
+        return owner([*self.alive.values(), *filter(None, [self._me])], role, trigger)
+
+    def mine(self, trigger: Ref) -> bool:
+        return bool(self.known and self._me and self.owner(self._me.role, trigger) is self._me)
+
+    def describe(self, *, taking: bool, trouble: str) -> None:
+        """Tell the others at once what has changed about this process."""
+        if self._me and (taking, trouble) != (self._me.taking, self._me.trouble):
+            self._me = replace(self._me, taking=taking, trouble=trouble)
+            self._speak.set()
+            self._changed()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._take_part(self._broker.connection)
+            except BrokerError:
+                await self._broker.pause(HEARTBEAT)
+
+    async def leave(self) -> None:
+        if self._me:
+            self._me = replace(self._me, taking=False, gone=True)
+            with suppress(BrokerError):
+                await self._announce(self._broker.connection)
+
+    async def hear(self, message: Msg) -> None:
+        if message.subject.endswith(".call"):
+            self._speak.set()
+            return
+        try:
+            member = versions.decode(message.data, Member, "a heartbeat")
+        except (versions.Damaged, versions.NewerFormat):
+            return
+        if self._me and member.id == self._me.id:
+            return
+        self._heard[member.id] = time.monotonic()
+        if member.gone:
+            self._forget(member.id)
+        elif self.alive.get(member.id) != member:
+            self.alive[member.id] = member
+            self._changed()
+
+    async def _take_part(self, connection: Connection) -> None:
+        await connection.subscribe(f"{self._broker.names.members}.*", self.hear)
+        await connection.publish(f"{self._broker.names.members}.call", b"")
+        await asyncio.sleep(ROLL_CALL)
+        self.known = True
+        self._changed()
+        last_round = 0.0
+        while True:
+            now = time.monotonic()
+            if now - last_round > 3 * HEARTBEAT:
+                # It is this process that was frozen or cut off. The silence says nothing.
+                self._heard = dict.fromkeys(self._heard, now)
+            last_round = now
+            for id in [id for id, heard in self._heard.items() if now - heard > EXPIRY]:
+                self._forget(id)
+            self._speak.clear()
+            await self._announce(connection)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._speak.wait(), HEARTBEAT)
+
+    async def _announce(self, connection: Connection) -> None:
+        await connection.publish(f"{self._broker.names.members}.here", versions.encode(self._me))
+
+    def _forget(self, id: str) -> None:
+        del self._heard[id]
+        if self.alive.pop(id, None):
+            self._changed()

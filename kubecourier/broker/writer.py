@@ -1,0 +1,145 @@
+"""Appends to a log, within one epoch.
+
+Appends are pipelined, and the index moves ahead of their confirmation. After any error both are
+worthless: drop the writer, read the log again, and open a new epoch.
+"""
+
+import asyncio
+import secrets
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Self
+
+import msgspec
+from nats.aio.msg import Msg
+
+from kubecourier.broker.client import Ack, decode_reply
+from kubecourier.broker.connection import REQUEST_TIMEOUT
+from kubecourier.broker.errors import BrokerError, Conflict
+from kubecourier.broker.log import Log
+from kubecourier.schemas import records
+from kubecourier.schemas.index import Index
+from kubecourier.schemas.records import (
+    EVENT_OVERHEAD,
+    HEADER,
+    NOTE_OVERHEAD,
+    PIPELINE,
+    Change,
+    Opened,
+    Part,
+    Record,
+    Snapshot,
+    Span,
+    Stored,
+)
+
+# The server counts headers against max_payload, and hangs up on a message that is over.
+HEADER_ROOM = 4096
+# What all writers together may have unconfirmed. Beyond it each has one record in flight.
+SHARED_BYTES = 4 << 20
+
+
+class LogWriter:
+    def __init__(self, log: Log, index: Index, last_seq: int) -> None:
+        self.log = log
+        self.index = index
+        self._connection = log.stream.broker.connection
+        self._room = self._connection.max_payload - HEADER_ROOM
+        self._epoch = secrets.token_hex(6)
+        self._sent = last_seq
+        self._unconfirmed: deque[int] = deque()  # their sizes
+        self._failure: BrokerError | None = None
+        self._wake = asyncio.Event()
+        self._reply = self._connection.listen(self._confirm)
+        self.failed = asyncio.Event()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, log: Log, index: Index, last_seq: int) -> AsyncIterator[Self]:
+        """Fence every earlier writer. Raise Conflict if the log has grown past `last_seq`."""
+        self = cls(log, index, last_seq)
+        try:
+            await self.append(Opened())
+            await self.flush()
+            yield self
+        finally:
+            self._connection.unlisten(self._reply)
+            self._connection.unconfirmed_bytes -= sum(self._unconfirmed)
+
+    async def append(self, record: Record, body: bytes = b"") -> None:
+        if isinstance(record, Stored):
+            record.size = len(body)
+            if len(body) > self._room:
+                record.parts, body = await self.append_parts(body), b""
+        if len(self._unconfirmed) >= PIPELINE or self._connection.unconfirmed_bytes > SHARED_BYTES:
+            await self._await_confirmations(leaving=len(self._unconfirmed) // 2)
+        if self._failure:
+            raise self._failure
+
+        index = self.index
+        self._sent += 1
+        record.epoch, record.seq, record.time = self._epoch, self._sent, time.time()
+        if type(record) is Change:
+            size, record.events = len(body) + EVENT_OVERHEAD, index.end.events + 1
+            subject = f"{self.log.subject}.event.{record.type.value}"
+            headers = records.as_event(self.log.info, record, b"").headers()
+        else:
+            size, record.events = len(body) + NOTE_OVERHEAD, index.end.events
+            subject = f"{self.log.subject}.{'snapshot' if type(record) is Snapshot else 'note'}"
+            headers = {}
+        record.offset = index.offset + size
+        headers[HEADER] = records.encode(record)
+        # Never Nats-Expected-Last-Msg-Id: a mismatch can wedge or corrupt a replicated stream.
+        headers["Nats-Expected-Last-Sequence"] = str(record.seq - 1)
+        index.apply(record)
+        self._unconfirmed.append(size)
+        self._connection.unconfirmed_bytes += size
+        await self._connection.publish(subject, body, self._reply, headers)
+
+    async def append_parts(self, data: bytes) -> Span:
+        """Store a payload for the next record to name. If that never follows, no harm is done."""
+        first, step = self._sent + 1, min(self._room, 1 << 20)
+        for start in range(0, len(data), step):
+            await self.append(Part(), data[start : start + step])
+        return Span(first, self._sent + 1 - first)
+
+    async def snapshot(self) -> None:
+        # With a flush on each side of the parts, a snapshot that exists is true and whole.
+        await self.flush()
+        data = msgspec.msgpack.encode(self.index)
+        parts = await self.append_parts(data)
+        await self.flush()
+        await self.append(Snapshot(parts, len(data)))
+
+    async def flush(self) -> None:
+        """Return once all that was appended is confirmed, and counts."""
+        await self._await_confirmations(leaving=0)
+
+    async def _await_confirmations(self, leaving: int) -> None:
+        loop = asyncio.get_running_loop()
+        while len(self._unconfirmed) > leaving and not self._failure:
+            self._wake.clear()
+            timer = loop.call_later(REQUEST_TIMEOUT, self._confirm, None)
+            try:
+                await self._wake.wait()
+            finally:
+                timer.cancel()
+        if self._failure:
+            raise self._failure
+
+    def _confirm(self, reply: Msg | None) -> None:
+        if self._failure:
+            return
+        try:
+            seq = decode_reply(self._connection.payload(reply), Ack).seq
+            # A record counts only if the one before it is ours too.
+            if not self._unconfirmed or seq != self._sent - len(self._unconfirmed) + 1:
+                raise Conflict("NATS confirmed a record out of turn")
+        except BrokerError as error:
+            self._failure = error
+            self.failed.set()
+        else:
+            self._connection.unconfirmed_bytes -= self._unconfirmed.popleft()
+        self._wake.set()

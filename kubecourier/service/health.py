@@ -1,0 +1,39 @@
+"""Whether a service is ready, and if not, why."""
+
+from collections.abc import Callable
+
+from kubecourier.service.logs import log
+
+STARTING = "starting"
+
+
+class Health:
+    def __init__(self) -> None:
+        self.changed: Callable[[], None] = lambda: None
+        self._troubles: dict[str, str] = {}
+
+    def check(self, name: str) -> Callable[[str], None]:
+        """Return where one part reports its trouble, or "" when it has none."""
+        self._troubles[name] = STARTING
+
+        def report(trouble: str) -> None:
+            before, shown = self._troubles[name], self.trouble
+            if trouble == before:
+                return
+            self._troubles[name] = trouble
+            # One cause troubles several parts. The first to be checked speaks for them.
+            if self.trouble not in ("", STARTING, shown):
+                log.warning("not ready", cause=self.trouble)
+            elif not self.trouble:
+                log.info("ready")
+            self.changed()
+
+        return report
+
+    def passes(self, name: str) -> bool:
+        return not self._troubles[name]
+
+    @property
+    def trouble(self) -> str:
+        troubles = [trouble for trouble in self._troubles.values() if trouble]
+        return min(troubles, key=lambda trouble: trouble == STARTING, default="")

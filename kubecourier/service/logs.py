@@ -1,0 +1,65 @@
+"""Logs: JSON for machines, or lines for a terminal."""
+
+import logging
+import sys
+import time
+from typing import Literal, TypeAlias
+
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+LogFormat: TypeAlias = Literal["auto", "json", "text"]
+
+log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+
+class _Limiter:
+    """Lets each kind of warning through only so often: one outage troubles every trigger."""
+
+    LINES, SECONDS = 10, 60.0
+
+    def __init__(self) -> None:
+        self._windows: dict[tuple[str, str], tuple[float, int]] = {}
+
+    def __call__(self, _: WrappedLogger, level: str, entry: EventDict) -> EventDict:
+        if level in ("debug", "info"):
+            return entry
+        kind, now = (entry["event"], entry.get("reason", "")), time.monotonic()
+        began, count = self._windows.get(kind, (now, 0))
+        if now - began > self.SECONDS:
+            if count > self.LINES:
+                entry["similar_lines_dropped"] = count - self.LINES
+            began, count = now, 0
+        self._windows[kind] = (began, count + 1)
+        if count >= self.LINES:
+            raise structlog.DropEvent
+        return entry
+
+
+class _Libraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        log.warning("a library complains", reason=record.name, message=record.getMessage()[:500])
+
+
+def configure(format: LogFormat = "auto", level: str = "info") -> None:
+    terminal = sys.stderr.isatty()
+    renderer: Processor = structlog.processors.JSONRenderer()
+    if format == "text" or (format == "auto" and terminal):
+        # Values are shown as their repr, so that no name can send the terminal an escape code.
+        renderer = structlog.dev.ConsoleRenderer(
+            colors=terminal,
+            repr_native_str=True,
+            exception_formatter=structlog.dev.plain_traceback,
+        )
+    structlog.configure(
+        processors=[
+            _Limiter(),
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", utc=True),
+            structlog.processors.format_exc_info,
+            renderer,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING, force=True)

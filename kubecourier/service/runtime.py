@@ -1,0 +1,81 @@
+"""The frame of a service: its probes, and a stop on SIGTERM."""
+
+import asyncio
+import gc
+import os
+import resource
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import prometheus_client
+import uvloop
+from aiohttp import web
+
+from kubecourier.service.health import Health
+from kubecourier.service.logs import log
+
+
+class CannotStart(Exception):
+    """The service was told to do something impossible. The message says what to change."""
+
+
+def run(service: Coroutine[Any, Any, None]) -> None:
+    # Each watch and each request in flight is a socket.
+    with suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # Events make many short-lived objects and few cycles, and what is imported stays for ever.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    uvloop.run(service)
+
+
+@asynccontextmanager
+async def serving(listen: tuple[str, int], health: Health) -> AsyncIterator[asyncio.Event]:
+    """Answer probes, and yield the event that a signal to stop sets."""
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        trouble = health.trouble
+        return web.Response(text=f"{trouble or 'ok'}\n", status=503 if trouble else 200)
+
+    async def metrics(_: web.Request) -> web.Response:
+        # In a thread: with many triggers this takes long enough to delay events.
+        body = await asyncio.to_thread(prometheus_client.generate_latest)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
+
+    ready = prometheus_client.Gauge("kubecourier_ready", "1 while the service is ready.")
+    ready.set_function(lambda: not health.trouble)
+    app = web.Application()
+    app.add_routes(web.get(f"/{page.__name__}", page) for page in (healthz, readyz, metrics))
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, listen[0] or None, listen[1]).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            raise CannotStart(
+                f"cannot listen on {listen[0]}:{listen[1]} ({cause}): give another --listen"
+            ) from None
+        yield _stop_on_signal()
+    finally:
+        await runner.cleanup()
+
+
+def _stop_on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+
+    def handle(number: int) -> None:
+        if stop.is_set():
+            os._exit(128 + number)  # asked twice. All state is in NATS, so this is safe too
+        log.info("stopping")
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, handle, number)
+    return stop
