@@ -167,7 +167,7 @@ def _explain(error: str, source: str) -> str:
         # A key that the expression does not spell out has come from the object.
         spelt = missing[1] in re.findall(r"\w+", source) + re.findall(r"[\w./-]+", source)
         field = f"the field {missing[1]!r}" if spelt else "a field"
-        return f"read {field}, which is not there; test with has(), or use ?. and orValue()"
+        return f"read {field}, which is not there; test with has(), or use .? and orValue()"
     return next((cause for sign, cause in _CAUSES.items() if sign in error), "failed")
 
 

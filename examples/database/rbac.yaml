@@ -1,0 +1,26 @@
+# Fission gives a function no service account token, so this one gets its own as a Secret.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: provision-database, namespace: shop}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: provision-database
+  namespace: shop
+  annotations: {kubernetes.io/service-account.name: provision-database}
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: provision-database, namespace: shop}
+rules:
+  - {apiGroups: [shop.example.com], resources: [databases, databases/status], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: provision-database, namespace: shop}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: provision-database}
+subjects:
+  - {kind: ServiceAccount, name: provision-database, namespace: shop}
