@@ -1,0 +1,47 @@
+"""`kubecourier demo`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from kubecourier.cli import options
+
+
+# These flags read no variable: what a shell has set is meant for a real cluster.
+@click.command("demo")
+@click.option("--stay", is_flag=True, help="Keep it running, and print how to reach it.")
+@click.option("--context", help="Use this cluster, in a scratch namespace. Default: a local one.")
+@click.option("--kubeconfig", type=options.FILE, help="Where to find --context.")
+def command(stay: bool, context: str | None, kubeconfig: Path | None) -> None:
+    """Show the whole path on local servers, and break it on the way.
+
+    Pods change while the function is down and the relay and the bridge are killed. The demo exits
+    with 0 only if every event arrives all the same. Its first run downloads the servers.
+
+    \b
+    Examples:
+      kubecourier demo
+      kubecourier demo --stay
+      kubecourier demo --context kind-kind
+    """
+    if context == "" or (kubeconfig and not context):
+        raise click.UsageError(
+            "name the cluster with --context: `kubectl config get-contexts` lists them"
+        )
+    if sys.platform == "win32":
+        raise click.ClickException("The demo needs Linux or macOS. On Windows, run it in WSL.")
+
+    import asyncio
+
+    from kubecourier.demo import board
+    from kubecourier.demo.screen import Screen
+    from kubecourier.demo.show import Output, Show
+    from kubecourier.sandbox.errors import SandboxError
+
+    console = Output()
+    screen = board.Board(console) if board.fits(console) else Screen(console)
+    try:
+        sys.exit(asyncio.run(Show(screen, stay=stay, kubeconfig=kubeconfig, context=context).run()))
+    except SandboxError as error:
+        raise click.ClickException(str(error)) from None
