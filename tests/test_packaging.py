@@ -1,0 +1,36 @@
+"""setuptools leaves an unlisted package or data file out of the wheel without a word."""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+LINKED = ("bridge", "relay", "schemas")
+
+
+def test_the_wheel_holds_the_whole_tree(tmp_path):
+    # A copy, since a build writes into its source and trusts what an earlier one left there.
+    source = tmp_path / "source"
+    caches = shutil.ignore_patterns("__pycache__", ".*")
+    for folder in ("kubecourier", *LINKED):
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=caches)
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, source)
+    tree = {
+        Path("kubecourier", path.relative_to(source)).as_posix()
+        for folder in LINKED
+        for path in (source / folder).rglob("*")
+        if path.is_file()
+    } | {p.relative_to(source).as_posix() for p in source.glob("kubecourier/**/*") if p.is_file()}
+
+    # By way of the sdist, so that this checks both.
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
+    built = subprocess.run(command, capture_output=True, text=True)
+    assert built.returncode == 0, built.stdout + built.stderr
+
+    [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == tree
+    assert {"kubecourier/schemas/crd.yaml", "kubecourier/py.typed"} <= tree
