@@ -17,7 +17,10 @@ def live_cursor(log: Log, progress: Progress | None) -> Cursor:
 
 
 async def measure(log: Log, cursor: Cursor) -> Backlog:
-    """Count without reading: each record says how many events the log has had."""
+    """Count without reading: each record says how many events the log has had.
+
+    Void records cannot be told from others here, so just after a duel the count can be off.
+    """
     unread = await log.first_event(cursor.position.seq + 1)
     last = await log.last_record() if unread else None
     events = cursor.waiting + (max(0, last.events - unread.events + 1) if last and unread else 0)

@@ -103,7 +103,8 @@ class Broker:
             return
         self._connected.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._connected.wait(), max(seconds, 10))
+            async with asyncio.timeout(max(seconds, 10)):
+                await self._connected.wait()
 
     async def api(self, operation: str, request: object, type: type[R]) -> R:
         data = b"" if request is None else msgspec.json.encode(request)

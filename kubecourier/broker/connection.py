@@ -27,17 +27,29 @@ PING_INTERVAL = 2.0
 Listener: TypeAlias = Callable[[Msg | None], None]  # None: the connection is lost
 
 
+class _Client(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # The client waits for its last writes before it closes. On a broken socket that raises or
+        # hangs, and it then neither ends its tasks nor reports the loss.
+        if self._pending and self._transport:
+            with suppress(OSError, RuntimeError):
+                self._transport.writelines(self._pending)
+        self._pending, self._pending_data_size = [], 0
+        await super()._close(status, do_cbs)
+
+
 class Connection:
     def __init__(self, url: str) -> None:
         self.url = redact(url)
         self.lost = asyncio.Event()
         self.unconfirmed_bytes = 0  # of all log writers together
         self.busy_consumers = 0
-        self._client = Client()
+        self._client = _Client()
         self._inbox = self._client.new_inbox()
         self._numbers = itertools.count()
         self._listeners: dict[str, Listener] = {}
         self._refusal = ""
+        self._dialled = False
 
     @classmethod
     async def open(cls, url: str, options: NatsOptions, name: str) -> Self:
@@ -49,9 +61,10 @@ class Connection:
                     name=name,
                     allow_reconnect=False,
                     connect_timeout=CONNECT_TIMEOUT,
-                    # Writers bound the buffer themselves. With a bound of its own the client
-                    # waits inside `publish`, where it swallows a cancellation.
+                    # Writers bound the buffer themselves. With bounds of its own the client
+                    # waits for room, even on a lost connection, and swallows a cancellation.
                     pending_size=0,
+                    flusher_queue_size=0,
                     user_credentials=options.credentials,
                     token=options.token,
                     user=options.user,
@@ -60,10 +73,13 @@ class Connection:
                     error_cb=self._on_error,
                     closed_cb=self._on_closed,
                 )
+                self._dialled = True
                 await self._client.subscribe(f"{self._inbox}.*", cb=self._on_reply)
         except Exception as error:  # the client lets errors of every library under it through
             await self.close()
             raise BrokerError(f"cannot reach NATS at {self.url}: {_explain(error)}") from None
+        finally:
+            await self._heed_cancellation()
         return self
 
     @property
@@ -142,23 +158,35 @@ class Connection:
         """Return once the connection is lost. Only a ping finds one that has fallen silent."""
         while not self.lost.is_set():
             try:
-                await asyncio.wait_for(self.lost.wait(), PING_INTERVAL)
+                async with asyncio.timeout(PING_INTERVAL):
+                    await self.lost.wait()
             except TimeoutError:
                 try:
                     await self._client.flush(int(REQUEST_TIMEOUT))
                 except (nats.errors.Error, OSError, RuntimeError):
                     return
+                finally:
+                    await self._heed_cancellation()
 
     async def close(self) -> None:
         await self._on_closed()
         with suppress(Exception):  # closing what is broken fails in many ways, all harmless
-            await asyncio.wait_for(self._client.close(), 1)
+            async with asyncio.timeout(1):
+                await self._client.close()
+
+    async def _heed_cancellation(self) -> None:
+        """The client uses `wait_for`, which before Python 3.12 can swallow a cancellation."""
+        if (task := asyncio.current_task()) and task.cancelling():
+            await self.close()
+            raise asyncio.CancelledError
 
     async def _on_reply(self, message: Msg) -> None:
         if listener := self._listeners.get(message.subject):
             listener(message)
 
     async def _on_error(self, error: Exception) -> None:
+        if not self._dialled:
+            raise error  # or the client would dial again, sixty times, and never say why
         # A forbidden publish gets no reply. This turns the timeout that follows into its cause.
         if "permissions violation" in str(error):
             self._refusal = f"refused a request ({error}): grant the NATS user that subject"

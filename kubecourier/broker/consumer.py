@@ -59,7 +59,7 @@ class Consumer:
         self._pulls = 0
         self._owed = 0  # messages that the open pull may still bring; 0: none is open
         self._received_before_pull = 0
-        self._deadline = time.monotonic()
+        self._pulled = self._deadline = time.monotonic()
         self._bytes = LEAST_BYTES
         self._wait = SHORTEST_WAIT
         self._busy = False
@@ -113,12 +113,14 @@ class Consumer:
         return messages
 
     async def _pull(self, most: int) -> None:
-        if time.monotonic() > self._deadline + IDLE_LIFE - LONGEST_WAIT - 2 * GRACE:
+        if time.monotonic() - self._pulled > IDLE_LIFE - GRACE:
             self._fail(ConsumerLost("a consumer was left idle for too long"))
+            return
+        self._pulled = time.monotonic()
         self._pulls += 1
         self._owed = min(most, BATCH)
         self._received_before_pull = self._received
-        self._deadline = time.monotonic() + self._wait + GRACE
+        self._deadline = self._pulled + self._wait + GRACE
         request = {"batch": self._owed, "max_bytes": self._bytes, "expires": int(self._wait * 1e9)}
         await self._connection.publish(
             f"$JS.API.CONSUMER.MSG.NEXT.{self._path}",
@@ -186,7 +188,8 @@ class Consumer:
                 self._bytes = max(LEAST_BYTES, min(4 * self._bytes, MOST_BYTES, share))
         elif status.get("Status") == "408":
             self._set_busy(False)
-            self.pending = 0  # what was counted may have been removed before its turn
+            if self._received == self._received_before_pull:
+                self.pending = 0  # what was counted has been removed before its turn
             self._bytes, self._wait = LEAST_BYTES, min(2 * self._wait, LONGEST_WAIT)
         else:
             self._fail(ConsumerLost(f"a consumer stopped: {description or 'no responders'}"))

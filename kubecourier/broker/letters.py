@@ -25,6 +25,7 @@ class Letters:
         self.stream = Stream(broker, broker.names.dead_stream(uid))
         self._broker = broker
         self._subject = broker.names.dead(uid)
+        self._heads = f"{self._subject}.*.head"
 
     async def bury(self, letter: Letter, replicas: int) -> None:
         """Store a letter whose event has its bodies."""
@@ -53,29 +54,30 @@ class Letters:
     async def scan(self) -> AsyncGenerator[Letter, None]:
         """Yield every letter, without its event's bodies, in the order of burial."""
         with suppress(StreamMissing):
-            async with aclosing(self.stream.scan(self._about("*") + ".head")) as messages:
+            async with aclosing(self.stream.scan(self._heads)) as messages:
                 async for message in messages:
                     if letter := _decode(message):
                         yield letter
 
     async def get(self, id: str) -> Letter | None:
         with suppress(StreamMissing):
-            return _decode(await self.stream.get(last_by_subj=f"{self._about(token(id))}.head"))
+            return _decode(await self.stream.get(last_by_subj=f"{self._about(id)}.head"))
         return None
 
     async def event(self, letter: Letter) -> Event | None:
         """Return a letter's whole event, unless it has been dropped meanwhile."""
         data = b""
-        for number in range(letter.parts):
-            part = await self.stream.get(last_by_subj=f"{self._about(letter.id)}.{number}")
-            data += part.data if part else b""
+        with suppress(StreamMissing):
+            for number in range(letter.parts):
+                part = await self.stream.get(last_by_subj=f"{self._about(letter.id)}.{number}")
+                data += part.data if part else b""
         if len(data) != letter.size + letter.old_size:
             return None
         return replace(letter.event, body=data[: letter.size], old_body=data[letter.size :] or None)
 
     async def drop(self, id: str) -> None:
         with suppress(StreamMissing):
-            await self.stream.purge(filter=f"{self._about(token(id))}.*")
+            await self.stream.purge(filter=f"{self._about(id)}.*")
 
     async def state(self) -> StreamState:
         try:
@@ -86,11 +88,11 @@ class Letters:
     async def count(self) -> int:
         if not (await self.state()).messages:
             return 0
-        async with self.stream.consumer(subject=self._about("*") + ".head") as consumer:
+        async with self.stream.consumer(subject=self._heads) as consumer:
             return consumer.pending
 
     def _about(self, id: str) -> str:
-        return f"{self._subject}.{id}"
+        return f"{self._subject}.{token(id) or '_'}"
 
 
 def _decode(message: Message | None) -> Letter | None:

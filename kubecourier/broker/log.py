@@ -96,6 +96,8 @@ class Log:
         losses = 0
         while until is None or max(seq, wanted) <= until:
             state = await self.state()
+            if until is not None and until > state.last_seq:
+                raise LogChanged("NATS lost the end of the log")
             if until is not None and (not state.messages or state.first_seq > until):
                 return
             try:
@@ -134,8 +136,13 @@ class Log:
         return await self._get(seq=seq)
 
     async def first_event(self, start: int) -> Change | None:
-        found = await self._get(seq=max(start, 1), next_by_subj=f"{self.subject}.event.*")
-        return found[0] if found and isinstance(found[0], Change) else None
+        events = f"{self.subject}.event.*"
+        while message := await self.stream.get(seq=max(start, 1), next_by_subj=events):
+            record = records.decode(message.headers.get(HEADER), message.seq)
+            if isinstance(record, Change):
+                return record
+            start = message.seq + 1
+        return None
 
     async def last_record(self) -> Record | None:
         state = await self.state()

@@ -126,7 +126,8 @@ class Members:
             self._speak.clear()
             await self._announce(connection)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._speak.wait(), HEARTBEAT)
+                async with asyncio.timeout(HEARTBEAT):
+                    await self._speak.wait()
 
     async def _announce(self, connection: Connection) -> None:
         await connection.publish(f"{self._broker.names.members}.here", versions.encode(self._me))

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from kubecourier.broker.client import Broker, Reply
 from kubecourier.broker.consumer import Consumer, Message
-from kubecourier.broker.errors import Conflict, MessageMissing, StreamMissing
+from kubecourier.broker.errors import Conflict, ConsumerLost, MessageMissing, StreamMissing
 
 
 class StreamState(Struct, frozen=True):
@@ -100,7 +100,16 @@ class Stream:
 
     async def scan(self, subject: str = "") -> AsyncGenerator[Message, None]:
         """Yield the messages that are there now."""
-        async with self.consumer(subject=subject) as consumer:
-            while not consumer.drained:
-                for message in await consumer.next():
-                    yield message
+        seq = 1
+        while True:
+            start = seq
+            try:
+                async with self.consumer(start, subject) as consumer:
+                    while not consumer.drained:
+                        for message in await consumer.next():
+                            seq = message.seq + 1
+                            yield message
+                return
+            except ConsumerLost:  # a slow reader outlasts its consumer
+                if seq == start:
+                    raise

@@ -1,0 +1,69 @@
+"""Short ways to write a log and to read it back."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from kubecourier.broker.writer import LogWriter
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.records import Change
+from kubecourier.schemas.triggers import Ref
+from kubecourier.schemas.versions import FORMAT
+
+TRIGGER = Ref("KubernetesWatchTrigger", "shop", "pod.watch", "uid-1")
+
+
+def change(key, type=EventType.ADDED, version="1"):
+    return Change(key=key, kind="Pod", uid=f"uid-{key}", version=version, type=type)
+
+
+def newer(value):
+    """A record as the next release would store it."""
+    return msgspec.json.encode({"format": FORMAT + 1, "value": value})
+
+
+@asynccontextmanager
+async def writing(log):
+    """Recovers and opens an epoch, as a bridge does, and flushes in the end."""
+    last = (await log.state()).last_seq
+    async with LogWriter.open(log, await log.index(last), last) as writer:
+        yield writer
+        await writer.flush()
+
+
+async def write(log, *keys):
+    """Appends an event for each key, in an epoch of their own, and returns their records."""
+    changes = [change(str(key)) for key in keys]
+    async with writing(log) as writer:
+        for record in changes:
+            await writer.append(record, record.key.encode())
+    return changes
+
+
+async def events(log, start=1):
+    """The keys of the events that count."""
+    until = (await log.state()).last_seq
+    return [record.key async for record in log.scan(start, until) if isinstance(record, Change)]
+
+
+async def subscribe(broker, subject):
+    """Returns a list that fills with what a plain subscriber sees."""
+    seen = []
+
+    async def receive(message):
+        seen.append(message)
+
+    await broker.connection.subscribe(subject, receive)
+    return seen
+
+
+@asynccontextmanager
+async def running(loop):
+    task = asyncio.create_task(loop)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task], timeout=10)
+    assert task.cancelled(), task

@@ -1,0 +1,97 @@
+"""The way to NATS fails at once, says why, and comes back."""
+
+import asyncio
+
+import pytest
+
+from kubecourier.broker import connection
+from kubecourier.broker.client import Broker
+from kubecourier.broker.errors import BrokerError
+from kubecourier.broker.log import Log
+from kubecourier.broker.options import NatsOptions
+from kubecourier.sandbox.nats import NatsServer
+from kubecourier.sandbox.proxy import TcpProxy
+from tests.broker.helpers import TRIGGER, events, running, write
+from tests.support import eventually
+
+
+async def test_a_refused_connection_is_named_without_its_password(connect, nats):
+    async with TcpProxy(nats.url) as proxy:
+        proxy.refuse()
+        with pytest.raises(BrokerError, match=r"connection refused.*--nats-url") as raised:
+            await connect(proxy.url.replace("//", "//me:hunter2@"))
+        assert "hunter2" not in str(raised.value)
+        await Log.ensure(await connect(f"{proxy.url},{nats.url}"), TRIGGER, 1)
+
+
+async def test_wrong_credentials_are_named(connect):
+    async with NatsServer(user="me", password="right") as server:
+        for credentials in ({}, {"user": "me", "password": "wrong"}):
+            with pytest.raises(BrokerError, match="refused the credentials"):
+                await connect(server.url, **credentials)
+        await Log.ensure(await connect(server.url, user="me", password="right"), TRIGGER, 1)
+
+
+async def test_missing_rights_and_missing_jetstream_are_named(connect, monkeypatch):
+    monkeypatch.setattr(connection, "REQUEST_TIMEOUT", 2)
+    accounts = """accounts: {
+        PLAIN: {users: [{user: plain, password: p}]}
+        STRICT: {jetstream: true, users: [{user: strict, password: p, permissions: {publish: x}}]}
+    }"""
+    async with NatsServer(config=accounts) as server:
+        for user, cause in [("plain", "JetStream"), ("strict", "grant the NATS user")]:
+            with pytest.raises(BrokerError, match=cause):
+                await Log.ensure(await connect(server.url, user=user, password="p"), TRIGGER, 1)
+
+
+async def test_replicas_on_a_single_server_are_refused_with_the_cure(broker):
+    with pytest.raises(BrokerError, match="--stream-replicas 1"):
+        await Log.ensure(broker, TRIGGER, 3)
+
+
+async def test_a_silent_connection_is_replaced(nats, monkeypatch):
+    monkeypatch.setattr(connection, "PING_INTERVAL", 0.1)
+    monkeypatch.setattr(connection, "REQUEST_TIMEOUT", 1)
+    reports = []
+    async with TcpProxy(nats.url) as proxy:
+        broker = Broker(NatsOptions(url=proxy.url))
+        async with running(broker.run(reports.append)):
+            await eventually(lambda: reports)
+            proxy.silence()
+            await eventually(lambda: len(reports) >= 3)
+    assert reports[:3] == ["", f"lost the connection to NATS at {proxy.url}", ""]
+
+
+async def test_nothing_is_queued_while_nats_is_down(connect, own_nats):
+    broker = await connect(own_nats.url)
+    log = await Log.ensure(broker, TRIGGER, 1)
+    await write(log, "before")
+    await own_nats.kill()
+    for _ in range(2):
+        with pytest.raises(BrokerError):
+            await broker.store(f"{log.subject}.note", b"late")
+    await own_nats.start()
+    await broker.pause(0)
+    await write(log, "after")
+    assert await events(log) == ["before", "after"]
+    assert (await log.state()).messages == 4
+
+
+async def test_a_connection_that_breaks_with_writes_unsent_leaves_no_task(nats):
+    async with TcpProxy(nats.url) as proxy:
+        before = asyncio.all_tasks()
+        link = await connection.Connection.open(proxy.url, NatsOptions(), "test")
+        proxy.silence()
+        for _ in range(40):  # more than the sockets hold
+            await link.publish("nowhere", bytes(1_000_000))
+            await asyncio.sleep(0)
+        proxy.cut()
+        await eventually(link.lost.is_set)
+        await eventually(lambda: asyncio.all_tasks() <= before)
+
+
+async def test_a_broker_stops_when_told_to_at_any_step_of_connecting(nats):
+    for steps in range(60):
+        async with running(Broker(NatsOptions(url=nats.url)).run()):
+            for _ in range(steps):
+                await asyncio.sleep(0.0001 * (steps % 2))
