@@ -1,0 +1,53 @@
+"""A replicated log keeps what it confirmed when its leader dies."""
+
+import asyncio
+
+from kubecourier.broker.errors import BrokerError
+from kubecourier.broker.log import Log
+from kubecourier.sandbox.nats import NatsCluster
+from tests.broker.helpers import TRIGGER, change, events, writing
+from tests.support import eventually
+
+
+async def insist(operation):
+    async def attempt():
+        try:
+            return await operation()
+        except BrokerError as error:
+            raise AssertionError(str(error)) from error
+
+    return await eventually(attempt, timeout=90, interval=0.2)
+
+
+async def leader_of(cluster):
+    for node in cluster.nodes:
+        for account in (await node.monitor("jsz?streams=true")).get("account_details", []):
+            for stream in account.get("stream_detail", []):
+                if stream["cluster"].get("leader") == node.name:
+                    return node
+    return None
+
+
+async def test_a_log_stays_exact_when_its_leader_is_killed_under_writes(connect):
+    keys, confirmed, halfway = [str(number) for number in range(2000)], [], asyncio.Event()
+
+    async def write_the_rest():
+        async with writing(log) as writer:
+            assert len(writer.index.objects) >= len(confirmed)
+            for key in keys[len(writer.index.objects) :]:
+                await writer.append(change(key), b"{}")
+                if key == "700":
+                    await writer.flush()
+                    confirmed[:] = writer.index.objects
+                if key == "1000" and not halfway.is_set():
+                    halfway.set()
+                    await leader.kill()
+        return True
+
+    async with NatsCluster() as cluster:
+        broker = await connect(cluster.url)
+        log = await insist(lambda: Log.ensure(broker, TRIGGER, 3))
+        leader = await eventually(lambda: leader_of(cluster))
+        await insist(write_the_rest)
+        assert not leader.alive
+        assert await insist(lambda: events(log)) == keys
