@@ -16,6 +16,7 @@ from kubecourier import __version__
 from kubecourier.bridge import credentials
 from kubecourier.bridge.credentials import BadKubeconfig, Credentials
 from kubecourier.schemas.conditions import Reason, TriggerError
+from kubecourier.service.tasks import Turns
 
 Params: TypeAlias = Mapping[str, str | int]
 
@@ -23,6 +24,8 @@ CONNECT_TIMEOUT = 10.0
 REQUEST_TIMEOUT = 65.0  # the server gives up after 60 s
 CREDENTIALS_LIFE = 300.0
 LONGEST_RETRY_AFTER = 30.0
+# A thousand triggers that start together should not open a thousand connections at once.
+CONCURRENT_REQUESTS = 16
 
 
 class Status(Struct):
@@ -72,6 +75,7 @@ class Api:
         self._timeout = timeout
         self._loaded_at = time.monotonic()
         self._loading = asyncio.Lock()
+        self._turns = Turns(CONCURRENT_REQUESTS, lapse=2)
 
     @classmethod
     @asynccontextmanager
@@ -118,18 +122,20 @@ class Api:
             while True:
                 used = self.credentials
                 given = {"Authorization": used.authorization, **(headers or {})}
-                async with self._session.request(
-                    method,
-                    used.server + path,
-                    params={name: value for name, value in (params or {}).items() if value},
-                    data=data,
-                    headers={name: value for name, value in given.items() if value},
-                    timeout=timeout,
-                    allow_redirects=False,
-                    ssl=used.tls,
-                    server_hostname=used.tls_name,
-                    proxy=used.proxy,
-                ) as response:
+                async with self._turns.take():
+                    response = await self._session.request(
+                        method,
+                        used.server + path,
+                        params={name: value for name, value in (params or {}).items() if value},
+                        data=data,
+                        headers={name: value for name, value in given.items() if value},
+                        timeout=timeout,
+                        allow_redirects=False,
+                        ssl=used.tls,
+                        server_hostname=used.tls_name,
+                        proxy=used.proxy,
+                    )
+                async with response:
                     if response.status < 300:
                         yield response
                         return

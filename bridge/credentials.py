@@ -52,7 +52,7 @@ async def load(kubeconfig: Path | None, context: str | None) -> Credentials:
                     path, context, settings, persist_config=False
                 )
             namespace = (loader.current_context or {})["context"].get("namespace")
-        if urlsplit(settings.host).scheme not in ("http", "https"):
+        if not settings.host or urlsplit(settings.host).scheme not in ("http", "https"):
             raise ValueError("its server must be a URL that starts with https://")
         return Credentials(
             server=settings.host,

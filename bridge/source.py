@@ -39,7 +39,6 @@ class Seen(Struct, gc=False):
     version: str
     created: str
     body: bytes
-    unselected: bool = False
 
 
 class Page(NamedTuple):
@@ -132,12 +131,16 @@ class Source:
                     code = msgspec.json.decode(last.object, type=Status).code
                     raise api_error(code, bytes(last.object))
 
+    async def present(self) -> str:
+        """Return the resourceVersion as of now."""
+        return (await self._names(self.namespace, {"limit": 1})).metadata.version
+
     async def check_resumable(self, version: str) -> None:
         """Raise Gone if `version` lies in the future, as it does after etcd has been restored.
 
         A watch from there would report no error, and nothing else either.
         """
-        present = (await self._names(self.namespace, {"limit": 1})).metadata.version
+        present = await self.present()
         if present != version and at_or_before(present, version):
             raise Gone(410, "the cluster has gone back in time")
 
@@ -147,10 +150,10 @@ class Source:
         for key in keys:
             namespace, _, name = key.rpartition("/")
             by_namespace.setdefault(namespace, set()).add(name)
-        uids = {}
+        uids: dict[str, str] = {}
         for namespace, names in by_namespace.items():
             # A list and not a get, so that the bridge needs no third right.
-            for fields in map(_named, names) if len(names) <= FEW else [""]:
+            for fields in map(named, names) if len(names) <= FEW else [""]:
                 token = None
                 while token != "":
                     params: Params = {"fieldSelector": fields, "continue": token or ""}
@@ -189,5 +192,6 @@ class Source:
         return Seen(type, key, meta.uid, meta.resource_version, meta.creation_timestamp or "", body)
 
 
-def _named(name: str) -> str:
+def named(name: str) -> str:
+    """Return the field selector for one object."""
     return "metadata.name=" + "".join(f"\\{c}" if c in "\\,=" else c for c in name)

@@ -8,6 +8,7 @@ from msgspec import Struct
 class Reason(StrEnum):
     # Of `Subscribed` and `Ready`, which the bridge decides.
     SUBSCRIBED = "Subscribed"  # from now on no change is missed
+    STARTING = "Starting"  # its first list has not ended
     INVALID_SPEC = "InvalidSpec"
     CROSS_NAMESPACE = "CrossNamespace"
     NAME_CONFLICT = "NameConflict"

@@ -45,7 +45,7 @@ class Span(Struct, frozen=True, array_like=True, gc=False):
     count: int
 
 
-class Stamped(Struct, kw_only=True, omit_defaults=True, gc=False):
+class Stamped(Struct, kw_only=True, omit_defaults=True, gc=False, tag_field="is"):
     """What the writer fills in on every record."""
 
     epoch: str = ""

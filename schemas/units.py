@@ -27,7 +27,8 @@ def format_duration(seconds: float) -> str:
     """Return the two largest units of a duration: `1h30m`."""
     if seconds < 1:
         return f"{max(0, round(seconds * 1000))}ms"
-    left, terms = int(seconds), []
+    left = int(seconds)
+    terms: list[str] = []
     for unit in "dhms":
         count, left = divmod(left, int(_SECONDS[unit]))
         if count or terms:

@@ -33,6 +33,9 @@ class Health:
     def passes(self, name: str) -> bool:
         return not self._troubles[name]
 
+    def fails(self, name: str) -> bool:
+        return self._troubles[name] not in ("", STARTING)
+
     @property
     def trouble(self) -> str:
         troubles = [trouble for trouble in self._troubles.values() if trouble]

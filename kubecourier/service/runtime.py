@@ -58,7 +58,7 @@ async def serving(listen: tuple[str, int], health: Health) -> AsyncIterator[asyn
         try:
             await web.TCPSite(runner, listen[0] or None, listen[1]).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise CannotStart(
                 f"cannot listen on {listen[0]}:{listen[1]} ({cause}): give another --listen"
             ) from None

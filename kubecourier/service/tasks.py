@@ -1,12 +1,14 @@
 """Small tools for owning tasks."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any, Generic, TypeVar
 
 from kubecourier.schemas.conditions import Problem, Reason, TriggerError
 from kubecourier.service.logs import log
+
+W = TypeVar("W")
 
 
 @asynccontextmanager
@@ -36,6 +38,62 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
             if timer:
                 timer.cancel()
     event.clear()
+
+
+class Turns:
+    """Lets a few tasks do something at a time. A turn lapses, so that a stuck one holds nobody."""
+
+    def __init__(self, count: int, lapse: float) -> None:
+        self._free = asyncio.Semaphore(count)
+        self._lapse = lapse
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        await self._free.acquire()
+        turn = ExitStack()
+        turn.callback(self._free.release)
+        turn.callback(asyncio.get_running_loop().call_later(self._lapse, turn.close).cancel)
+        with turn:
+            yield
+
+
+class Crew(Generic[W]):
+    """The workers that run in a task group, at most one for each trigger's uid."""
+
+    def __init__(self, group: asyncio.TaskGroup, ended: Callable[[str], None]) -> None:
+        self.workers: dict[str, W] = {}
+        self._group = group
+        self._ended = ended
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    def start(self, uid: str, worker: W, work: Coroutine[Any, Any, None]) -> None:
+        def end(_: object) -> None:
+            del self.workers[uid], self._tasks[uid]
+            self._ended(uid)
+
+        self.workers[uid], self._tasks[uid] = worker, self._group.create_task(work)
+        self._tasks[uid].add_done_callback(end)
+
+    def cancel(self, uid: str) -> None:
+        if not self._tasks[uid].cancelling():
+            self._tasks[uid].cancel()
+
+
+class Pending:
+    """A set of things to look at again, for one task to wait on."""
+
+    def __init__(self) -> None:
+        self._items: set[str] = set()
+        self._wake = asyncio.Event()
+
+    def add(self, *items: str) -> None:
+        self._items.update(items)
+        self._wake.set()
+
+    async def take(self, timeout: float | None = None) -> set[str]:
+        await wait(self._wake, timeout)
+        items, self._items = self._items, set()
+        return items
 
 
 def problem_of(error: Exception, trigger: object) -> Problem:

@@ -1,0 +1,13 @@
+"""The bridge's metrics."""
+
+from prometheus_client import Counter, Gauge
+
+from kubecourier.service.metrics import LABELS
+
+STORED = Counter("kubecourier_events_stored", "Events appended to the log.", (*LABELS, "type"))
+RELISTS = Counter("kubecourier_relists", "Lists made because a watch could not resume.", LABELS)
+WHEN_ERRORS = Counter("kubecourier_when_errors", "Changes on which `when` failed.", LABELS)
+LOG_BYTES = Gauge("kubecourier_log_bytes", "What counts against --max-bytes.", LABELS)
+LOG_LIMIT = Gauge("kubecourier_log_limit_bytes", "The bridge's --max-bytes.")
+TRIGGER_READY = Gauge("kubecourier_trigger_ready", "1 while the trigger is Ready.", LABELS)
+WATCHES = Gauge("kubecourier_watches", "Watches on the API server that triggers share.")

@@ -1,0 +1,22 @@
+"""What the bridge's flags say."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubecourier.broker.options import NatsOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    namespaces: tuple[str, ...]  # where triggers are read; empty: everywhere
+    trusted: tuple[str, ...]
+    cluster_name: str
+    watch_timeout: float
+    retention: float
+    max_bytes: int
+    stream_replicas: int
+    listen: tuple[str, int]
+    replica_name: str
+    kubeconfig: Path | None
+    context: str | None
+    nats: NatsOptions

@@ -1,0 +1,199 @@
+"""Keeps a log within `--retention` and `--max-bytes`.
+
+A trim removes the log's beginning. It never takes what the relay still needs, and it first
+carries each live object's last state to the end, as a note.
+"""
+
+import asyncio
+import random
+import time
+from contextlib import aclosing
+from typing import NamedTuple
+
+from kubecourier.bridge.context import Context
+from kubecourier.bridge.metrics import LOG_BYTES
+from kubecourier.broker.backlog import live_cursor
+from kubecourier.broker.letters import Letters
+from kubecourier.broker.writer import LogWriter
+from kubecourier.schemas.conditions import Reason, TriggerError
+from kubecourier.schemas.records import Part, State, Stored
+from kubecourier.schemas.state import Control, Report
+from kubecourier.schemas.units import format_size
+from kubecourier.service.metrics import Series
+
+# A trim aims this far below the limit, and a full trigger waits for this much room, so that
+# neither happens with every event.
+TRIM_TO, RESUME_AT = 0.75, 0.9
+# How long a writer waits for the relay to make room, before it gives up its list or watch.
+PATIENCE, POLL = 2.0, 0.1
+# A log without events is rewritten once its outdated notes outweigh the live ones, and this.
+WASTE_BYTES = 256 << 10
+
+
+class Full(TriggerError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(
+            Reason.BACKLOG_FULL,
+            f"waiting events and dead letters fill --max-bytes ({format_size(limit)}), so the "
+            "watch is paused; it catches up when there is room. Mend the function, or see "
+            "kubecourier status, skip and dead drop",
+        )
+
+
+class _Cut(NamedTuple):
+    seq: int  # the first record to keep
+    offset: int  # bytes ever appended before it
+
+
+class Trimmer:
+    def __init__(
+        self, context: Context, writer: LogWriter, series: Series, *, delivered: bool
+    ) -> None:
+        """With `delivered`, stored counts as delivered."""
+        self.writing = asyncio.Lock()  # held by whoever appends, from reading the index on
+        self._context = context
+        self._writer = writer
+        self._log = writer.log
+        self._uid = writer.log.info.trigger.uid
+        self._delivered = delivered
+        self._limit = context.settings.max_bytes
+        self._trimming = asyncio.Lock()
+        self._trimmed = 0  # bytes that the log has lost at its beginning
+        self._letters = 0
+        self._report: Report | None = None  # as of when the dead letters were measured
+        self._fruitless_floor = 0
+        series.of(LOG_BYTES).set_function(lambda: self.usage)
+
+    async def start(self) -> None:
+        first = (await self._log.state()).first_seq
+        if first > 1:
+            async with aclosing(self._log.scan(first, self._writer.index.end.seq)) as records:
+                record = await anext(records)
+            inline = record.size if isinstance(record, Stored) and not record.parts else 0
+            self._trimmed = record.offset - inline
+        await self._measure_letters()
+
+    @property
+    def usage(self) -> int:
+        return self._history + self._letters
+
+    @property
+    def suspect(self) -> bool:
+        """Whether `make_room` must come before the next record."""
+        report = self._context.catalog.reports.get(self._uid)
+        return self.usage >= self._limit or report is not self._report
+
+    async def make_room(self) -> None:
+        """Raise Full if there is none for a while."""
+        await self._measure_letters()
+        if self.usage >= self._limit:
+            deadline = time.monotonic() + PATIENCE
+            while not await self.has_room():
+                if time.monotonic() > deadline:
+                    raise Full(self._limit)
+                await asyncio.sleep(POLL)
+
+    async def has_room(self) -> bool:
+        await self._measure_letters()
+        async with self._trimming:
+            floor = await self._floor()
+            if self.usage > RESUME_AT * self._limit and floor != self._fruitless_floor:
+                await self._trim(floor, self.usage - int(TRIM_TO * self._limit), horizon=0)
+                if self.usage > TRIM_TO * self._limit:
+                    self._fruitless_floor = floor
+        return self.usage <= RESUME_AT * self._limit
+
+    async def run(self) -> None:
+        """Remove what is older than the retention."""
+        retention, index = self._context.settings.retention, self._writer.index
+        while True:
+            await asyncio.sleep(min(max(retention / 10, 1), 3600) * random.uniform(0.5, 1))
+            async with self._trimming:
+                horizon, oldest = time.time() - retention, await self._log.first_event(1)
+                if oldest is None:
+                    if self._history > max(WASTE_BYTES, index.noted):
+                        await self._trim(await self._floor(), self._history, horizon)
+                elif oldest.time < horizon and oldest.seq < (floor := await self._floor()):
+                    await self._trim(floor, 0, horizon)
+
+    @property
+    def _history(self) -> int:
+        index = self._writer.index
+        return max(0, index.offset - self._trimmed - index.noted - index.snapshot_bytes)
+
+    async def _measure_letters(self) -> None:
+        self._report = self._context.catalog.reports.get(self._uid)
+        self._letters = (await Letters(self._context.broker, self._uid).state()).bytes
+
+    async def _floor(self) -> int:
+        """Return the first sequence that the relay may still need."""
+        async with self.writing:
+            await self._writer.flush()
+            floors = [self._writer.index.end.seq + 1]
+        tables = self._context.catalog.tables
+        progress, _ = await tables.progress.get(self._uid)
+        control, _ = await tables.controls.get(self._uid)
+        if not self._delivered:
+            # An idle relay does not commit that it has read past notes.
+            needed = await self._log.first_event(live_cursor(self._log, progress).floor)
+            floors += [needed.seq] if needed else []
+        for job in (control or Control()).jobs:
+            if job.log == self._log.id and job.source != "letters":
+                cursor = progress.jobs.get(job.id) if progress else None
+                floors.append(max(job.first, cursor.floor if cursor else 0))
+        return min(floors)
+
+    async def _trim(self, floor: int, excess: int, horizon: float) -> None:
+        cut = await self._choose(floor, excess, horizon)
+        if cut is None:
+            return
+        await self._carry(cut.seq)
+        async with self.writing:
+            if self._writer.index.snapshot_start < cut.seq:
+                await self._writer.snapshot()
+            await self._writer.flush()
+        await self._log.state()  # a purge names only the stream, which may hold another log by now
+        await self._log.stream.purge(seq=cut.seq)
+        self._trimmed = cut.offset
+
+    async def _choose(self, floor: int, excess: int, horizon: float) -> _Cut | None:
+        """Return where to cut so that `excess` bytes go, and all that is older than `horizon`."""
+        objects, cut, freed, kept = self._writer.index.objects, None, 0, 0
+        async with aclosing(self._log.scan(1, floor - 1)) as records:
+            async for record in records:
+                if freed >= excess and record.time >= horizon:
+                    break
+                if type(record) is Part:
+                    continue  # parts stay with the record that follows them
+                entry = objects.get(record.key) if isinstance(record, State) else None
+                if entry and entry.seq == record.seq:
+                    kept += entry.noted
+                else:
+                    cut = _Cut(record.seq + 1, record.offset)
+                    freed = record.offset - self._trimmed - kept
+        return cut
+
+    async def _carry(self, cut: int) -> None:
+        objects = self._writer.index.objects
+        if not any(entry.seq < cut for entry in objects.values()):
+            return
+        async with aclosing(self._log.read(1, cut - 1)) as batches:
+            async for batch in batches:
+                async with self.writing:
+                    for record, data in batch:
+                        if not isinstance(record, Stored):
+                            continue
+                        entry = objects.get(record.key)
+                        if entry and entry.seq == record.seq:
+                            await self._note(record, data, entry.last_event)
+
+    async def _note(self, record: Stored, data: bytes, last_event: int) -> None:
+        if event := await self._log.event(record, data):
+            note = State(
+                key=record.key,
+                kind=record.kind,
+                uid=record.uid,
+                version=record.version,
+                last_event=last_event,
+            )
+            await self._writer.append(note, event.body)
