@@ -1,0 +1,168 @@
+"""A control plane that can be filled quickly.
+
+The API server takes several milliseconds to create a pod. So it creates one, and copies of the
+bytes that it stored go straight into etcd. It lists and watches those like any others.
+"""
+
+import asyncio
+import itertools
+import os
+import time
+import uuid
+from base64 import b64decode, b64encode
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+
+from bench import pods
+from bench.results import BenchError
+from bench.usage import Meter
+from kubecourier.sandbox import manifests
+from kubecourier.sandbox.control_plane import ControlPlane
+from kubecourier.sandbox.kube import Kube, KubeError
+from kubecourier.sandbox.manifests import Manifest
+
+T = TypeVar("T")
+
+TRANSACTION = 128  # the most writes that etcd takes in one
+
+
+@dataclass(frozen=True)
+class Pods:
+    """A namespace and the pods in it."""
+
+    namespace: str
+    count: int
+    size: int  # of one pod's JSON
+    template: bytes  # the first pod, as etcd holds it
+    template_uid: str
+
+    def put(self, index: int, state: int = 0) -> dict[str, str]:
+        """A write to etcd. Those of different `state` differ in the image's tag."""
+        uid = str(uuid.UUID(int=index)) if index else self.template_uid
+        value = (
+            self.template.replace(pods.name(0).encode(), pods.name(index).encode())
+            .replace(self.template_uid.encode(), uid.encode())
+            .replace(_image(0).encode(), _image(state).encode())
+        )
+        return {"key": _key(self.namespace, index), "value": b64encode(value).decode()}
+
+
+class Cluster(ControlPlane):
+    kube: Kube
+
+    def __init__(self) -> None:
+        # The bridge asks for no compression. This gives the other sides the same advantage.
+        super().__init__(apiserver_flags=["--feature-gates=APIResponseCompression=false"])
+        # etcd's heap is so small that it would spend much of its time collecting garbage.
+        self.etcd.env = {**os.environ, "GOGC": "800"}
+        self._serial = itertools.count(1)
+
+    async def start(self) -> None:
+        await super().start()
+        self.kube = await self._cleanup.enter_async_context(Kube.connect(self.kubeconfig))
+        self._etcd = await self._cleanup.enter_async_context(aiohttp.ClientSession(self._etcd_url))
+        await self.kube.install_crd(manifests.fission_crd())
+
+    def session(self) -> aiohttp.ClientSession:
+        """A client of the API server, for answers that are not one JSON document."""
+        return aiohttp.ClientSession(
+            self.url,
+            connector=aiohttp.TCPConnector(ssl=self.ssl_context()),
+            headers={"Authorization": f"Bearer {self.tokens['admin']}"},
+            timeout=aiohttp.ClientTimeout(),
+            raise_for_status=True,
+        )
+
+    async def seed(self, count: int, shape: Callable[[str], Manifest] = pods.typical) -> Pods:
+        """Makes a namespace with so many pods."""
+        namespace = f"bench-{next(self._serial)}"
+        await self.kube.create_namespace(namespace)
+        manifest = shape(namespace)
+        manifest["spec"]["containers"][0]["image"] = _image(0)
+        await self.kube.create(manifest)
+        # A creation ignores what the metadata says about managed fields.
+        first = await self.kube.patch(manifest, {"metadata": manifest["metadata"]})
+        stored = (await self._ask_etcd("range", {"key": _key(namespace, 0)}))["kvs"][0]["value"]
+        size = len(msgspec.json.encode(first))
+        seeded = Pods(namespace, count, size, b64decode(stored), first["metadata"]["uid"])
+
+        async def write(start: int) -> None:
+            indexes = range(start, min(start + TRANSACTION, count))
+            puts = [{"requestPut": seeded.put(index)} for index in indexes]
+            await self._ask_etcd("txn", {"success": puts})
+
+        await each(range(1, count, TRANSACTION), write, at_once=4)
+        await self._catch_up(seeded)
+        return seeded
+
+    async def churn(self, seeded: Pods, indexes: Iterable[int]) -> None:
+        """Changes a pod for each index, as fast as etcd can.
+
+        No transactions here: their writes share a resource version, which no watch expects.
+        """
+
+        async def write(index: int) -> None:
+            await self._ask_etcd("put", seeded.put(index, next(self._serial)))
+
+        await each(indexes, write, at_once=32)
+
+    async def change(self, seeded: Pods, index: int) -> int:
+        """Changes a pod through the API server, and returns its new resource version."""
+        patch = {"metadata": {"annotations": {"change": str(next(self._serial))}}}
+        pod = await self.kube.patch(("v1", "Pod", seeded.namespace, pods.name(index)), patch)
+        return int(pod["metadata"]["resourceVersion"])
+
+    async def settle(self) -> None:
+        """Gives the servers up to 10 s to finish what the last step left them to do."""
+        for _ in range(40):
+            meter = Meter(self.apiserver, self.etcd)
+            await asyncio.sleep(0.25)
+            if meter.share() < 0.2:
+                return
+
+    async def _catch_up(self, seeded: Pods) -> None:
+        """Waits until the API server's cache holds all that etcd does."""
+        written = await self._ask_etcd("put", seeded.put(0))
+        params = {"resourceVersion": written["header"]["revision"]}
+        path = f"/api/v1/namespaces/{seeded.namespace}/pods/{pods.name(0)}"
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline:
+            try:
+                await self.kube.request("GET", path, params=params)
+                return
+            except KubeError as error:
+                if error.status not in (429, 504):
+                    raise
+                await asyncio.sleep(0.2)
+        raise BenchError("the API server did not take in the seeded pods within two minutes")
+
+    async def _ask_etcd(self, call: str, request: object) -> Any:
+        async with self._etcd.post(f"/v3/kv/{call}", data=msgspec.json.encode(request)) as response:
+            answer = await response.read()
+        if not response.ok:
+            raise BenchError(f"etcd refused a {call}: {answer[:200]!r}")
+        return msgspec.json.decode(answer)
+
+
+async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int) -> None:
+    remaining = iter(items)
+
+    async def worker() -> None:
+        for item in remaining:
+            await work(item)
+
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(at_once):
+            tasks.create_task(worker())
+
+
+def _key(namespace: str, index: int) -> str:
+    return b64encode(f"/registry/pods/{namespace}/{pods.name(index)}".encode()).decode()
+
+
+def _image(state: int) -> str:
+    return f"example.com/checkout:{state:09d}"

@@ -1,0 +1,60 @@
+"""What the scenarios of one invocation share: its options, a control plane, and seeded pods."""
+
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import click
+
+from bench.cluster import Cluster, Pods
+from bench.report import number
+from bench.results import Result
+from bench.sides import PRODUCT, Peer, Product, Side
+
+
+@dataclass
+class Lab:
+    stack: AsyncExitStack
+    scale: float
+    # These two are set anew for each scenario.
+    runs: int = 1
+    profile: Path | None = None
+    _began: float = field(default_factory=time.monotonic)
+    _cluster: Cluster | None = None
+    _pods: dict[int, Pods] = field(default_factory=dict)
+
+    def count(self, full: int) -> int:
+        return max(2, round(full * self.scale))
+
+    def seconds(self, full: float) -> float:
+        return max(2, round(full * self.scale))
+
+    async def cluster(self) -> Cluster:
+        if self._cluster is None:
+            self._cluster = await self.stack.enter_async_context(Cluster())
+        return self._cluster
+
+    async def pods(self, count: int) -> Pods:
+        """Pods of 5 KB, seeded once. A scenario may change them, but not delete them."""
+        if count not in self._pods:
+            cluster = await self.cluster()
+            self.say(f"seeding {count:,} pods")
+            self._pods[count] = await cluster.seed(count)
+        return self._pods[count]
+
+    async def product(self, pods: Pods, delay: float = 0) -> Product:
+        return Product(await self.cluster(), pods.namespace, delay, self.profile)
+
+    async def side(self, name: str, pods: Pods, delay: float = 0) -> Side:
+        if name == PRODUCT:
+            return await self.product(pods, delay)
+        return Peer(name, await self.cluster(), pods.namespace, delay)
+
+    def record(self, result: Result, row: str, figures: dict[str, float]) -> None:
+        result.add(row, figures)
+        self.say(f"{row}: " + "; ".join(f"{name} {number(n)}" for name, n in figures.items()))
+
+    def say(self, text: str) -> None:
+        minutes, seconds = divmod(round(time.monotonic() - self._began), 60)
+        click.echo(f"{minutes:2}:{seconds:02}  {text}", err=True)

@@ -1,0 +1,63 @@
+"""Results as Markdown, for the terminal and for the docs."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bench.results import BenchError, Result
+
+BEGIN = "<!-- results: `python -m bench --publish` writes from here -->"
+END = "<!-- results: to here -->"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 2):.3g}"
+
+
+def markdown(results: Mapping[str, Result]) -> str:
+    return "\n\n".join(_section(name, result) for name, result in results.items())
+
+
+def publish(page: Path, text: str) -> None:
+    """Replaces what stands between the page's two marks."""
+    before, begin, rest = page.read_text().partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not (begin and end):
+        raise BenchError(f"{page} has no place for results: add the lines {BEGIN} and {END}")
+    page.write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}")
+
+
+def _section(name: str, result: Result) -> str:
+    columns = list(dict.fromkeys(column for row in result.rows.values() for column in row))
+    figures = [
+        [label, *(_cell(row.get(column, [])) for column in columns)]
+        for label, row in result.rows.items()
+    ]
+    verdicts = [
+        [t.what, number(t.measured), f"{t.relation} {t.bound:g}", "met" if t.met else "**missed**"]
+        for t in result.targets
+    ]
+    return "\n\n".join(
+        [
+            f"### {result.title}",
+            _table(["", *columns], figures),
+            _table(["", "measured", "target", "verdict"], verdicts),
+            f"`{name}`: {result.conditions}",
+        ]
+    )
+
+
+def _cell(values: Sequence[float]) -> str:
+    if not values:
+        return ""
+    median, least, most = map(number, (statistics.median(values), min(values), max(values)))
+    return median if least == most else f"{median} ({least} to {most})"
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    first, *others = (max(3, *map(len, column)) for column in zip(head, *rows, strict=True))
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in others)]
+    return "\n".join(
+        "| " + " | ".join([label.ljust(first), *map(str.rjust, cells, others)]) + " |"
+        for label, *cells in (head, rule, *rows)
+    )

@@ -1,0 +1,26 @@
+"""The scenarios, in the order in which they run."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from bench.lab import Lab
+from bench.results import Result
+from bench.scenarios import backlog, drain, held, latency, outage, scale, triggers
+
+
+class Scenario(NamedTuple):
+    run: Callable[[Lab], Awaitable[Result]]
+    runs: int  # by default
+
+
+SCENARIOS = {
+    "drain": Scenario(drain.fast, 3),
+    "slow": Scenario(drain.slow, 3),
+    "latency": Scenario(latency.run, 3),
+    "held": Scenario(held.run, 1),
+    "backlog": Scenario(backlog.run, 1),
+    "triggers": Scenario(triggers.run, 1),
+    "outage": Scenario(outage.run, 1),
+    # Last, since its pods slow the API server for whatever comes after.
+    "scale": Scenario(scale.run, 1),
+}

@@ -1,0 +1,74 @@
+"""How fast, and at what cost, each side sends the pods that exist."""
+
+import time
+
+from bench.cluster import Pods
+from bench.lab import Lab
+from bench.results import CPU, MEMORY, RATE, STEADY_RATE, BenchError, Result
+from bench.sides import CEILING, CONCURRENCY, KOPF, PRODUCT, WATCH_LOOP, Product, Side
+from bench.usage import Meter, peak_mib
+
+PODS = 10_000
+SLOW_SECONDS = 0.02
+
+
+async def fast(lab: Lab) -> Result:
+    """Existing pods: rate, CPU and memory beside kopf, Watch.stream and the ceiling."""
+    pods = await lab.pods(lab.count(PODS))
+    result = Result(f"Draining {pods.count:,} existing pods of {pods.size / 1000:.1f} KB")
+    for _ in range(lab.runs):
+        for name in (PRODUCT, KOPF, WATCH_LOOP, CEILING):
+            async with await lab.side(name, pods) as side:
+                for row, figures in (await measure(name, side, pods)).items():
+                    lab.record(result, row, figures)
+    rate = result.median(PRODUCT, RATE) / result.median(KOPF, RATE)
+    cpu = result.median(KOPF, CPU) / result.median(PRODUCT, CPU)
+    result.expect("rate, as a multiple of kopf's", rate, "at least", 5)
+    result.expect("kopf's CPU an event, as a multiple of bridge's and relay's", cpu, "at least", 7)
+    return result
+
+
+async def slow(lab: Lab) -> Result:
+    """A function that takes 20 ms: the rate beside the ceiling."""
+    pods = await lab.pods(lab.count(PODS))
+    result = Result(f"A function that takes {SLOW_SECONDS * 1000:g} ms, {CONCURRENCY} at once")
+    for _ in range(lab.runs):
+        for name in (PRODUCT, CEILING):
+            async with await lab.side(name, pods, SLOW_SECONDS) as side:
+                figures = (await measure(name, side, pods))[name]
+                at_once = (await side.function.tally()).most_at_once
+                if at_once > CONCURRENCY:
+                    raise BenchError(f"{name} sent {at_once} requests at once")
+                lab.record(result, name, {key: figures[key] for key in (RATE, STEADY_RATE)})
+    share = result.median(PRODUCT, STEADY_RATE) / result.median(CEILING, STEADY_RATE)
+    result.expect("rate from the first POST, % of the ceiling's", 100 * share, "at least", 90)
+    return result
+
+
+async def measure(name: str, side: Side, pods: Pods) -> dict[str, dict[str, float]]:
+    """Returns a row for the side, and for the product one for each of its parts."""
+    cluster = side.cluster
+    parts = {name: side.programs}
+    if isinstance(side, Product):
+        parts |= {
+            "its bridge": [side.bridge],
+            "its relay": [side.relay],
+            "NATS, apart": [side.nats],
+        }
+    await cluster.settle()
+    meters = {row: Meter(*programs) for row, programs in parts.items()}
+    servers = Meter(cluster.apiserver, cluster.etcd)
+    began = time.monotonic()
+    await side.begin()
+    tally = await side.function.wait_for(pods.count)
+    rows = {
+        row: {CPU: meters[row].seconds() / pods.count * 1e6, MEMORY: peak_mib(*programs)}
+        for row, programs in parts.items()
+    }
+    rows[name] = {
+        RATE: pods.count / (tally.last - began),
+        STEADY_RATE: (pods.count - 1) / (tally.last - tally.first),
+        **rows[name],
+        "control plane's CPU µs an event": servers.seconds() / pods.count * 1e6,
+    }
+    return rows

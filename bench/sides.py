@@ -1,0 +1,158 @@
+"""The ways to turn changes into POSTs, behind one interface."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from bench.cluster import Cluster
+from bench.function import PATIENCE_SECONDS, Function
+from bench.peers.common import VARIABLE, WAITING, Task
+from bench.results import BenchError
+from bench.signature import SECRET
+from kubecourier.sandbox import manifests
+from kubecourier.sandbox.nats import NatsServer
+from kubecourier.sandbox.process import Process
+from kubecourier.sandbox.router import function_path
+from kubecourier.sandbox.services import COMMAND, Bridge, Relay
+
+CONCURRENCY = 64
+TRIGGER_KIND = ("fission.io/v1", "KubernetesWatchTrigger")
+
+PRODUCT, KOPF, WATCH_LOOP, CEILING = "kubecourier", "kopf on.event", "Watch.stream", "ceiling"
+PEER_MODULES = {KOPF: "kopf_operator", WATCH_LOOP: "watch_loop", CEILING: "ceiling"}
+
+
+class Side(ABC):
+    """`async with` starts fresh processes, and a function for them. Nothing flows until `begin`."""
+
+    programs: Sequence[Process]  # whose CPU and memory count as this side's
+
+    def __init__(self, cluster: Cluster, namespace: str, delay: float) -> None:
+        self.cluster = cluster
+        self.namespace = namespace
+        self.function = Function(delay)
+        self._stack = AsyncExitStack()
+
+    @abstractmethod
+    async def begin(self) -> None:
+        """Has the namespace's pods sent, and then their changes."""
+
+    @abstractmethod
+    async def _start(self) -> None: ...
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._stack.enter_async_context(self.function)
+            await self._start()
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception):
+            for program in (*self.programs, self.function):
+                if lines := program.log_text().splitlines()[-10:]:
+                    error.add_note("\n  ".join([f"The end of {program.name}'s log:", *lines]))
+        await self._stack.aclose()
+
+
+class Product(Side):
+    """A bridge, a relay and an empty NATS, with the settings that they ship with.
+
+    With `profile`, each service runs under cProfile and leaves `<profile>-<service>.prof`.
+    """
+
+    def __init__(
+        self, cluster: Cluster, namespace: str, delay: float = 0, profile: Path | None = None
+    ) -> None:
+        def command(service: str) -> Sequence[str]:
+            profiler = ("-m", "cProfile", "-o", f"{profile}-{service}.prof") if profile else ()
+            return (COMMAND[0], *profiler, *COMMAND[1:])
+
+        super().__init__(cluster, namespace, delay)
+        self._profiled = profile is not None
+        self.nats = NatsServer()
+        self.bridge = Bridge(
+            f"--namespace={namespace}",
+            kubeconfig=cluster.kubeconfig,
+            nats_url=self.nats.url,
+            command=command("bridge"),
+        )
+        self.relay = Relay(
+            f"--concurrency={CONCURRENCY}",
+            nats_url=self.nats.url,
+            router_url=self.function.url,
+            secret=SECRET,
+            command=command("relay"),
+        )
+        self.programs = (self.bridge, self.relay)
+
+    async def begin(self) -> None:
+        await self.cluster.kube.create(manifests.fission_trigger(self.namespace, "pods"))
+
+    async def wait_stored(self, events: int) -> None:
+        """Waits until the running bridge has stored so many events, for as long as it stores."""
+        stored, progressed = 0.0, time.monotonic()
+        while True:
+            now = (await self.bridge.metrics()).value("kubecourier_events_stored_total")
+            if now >= events:
+                return
+            if now > stored:
+                stored, progressed = now, time.monotonic()
+            elif time.monotonic() - progressed > PATIENCE_SECONDS:
+                raise BenchError(f"the bridge stored only {stored:,.0f} of {events:,} events")
+            await asyncio.sleep(0.25)
+
+    async def _start(self) -> None:
+        # The next run uses the same pods, and must not meet this one's triggers.
+        self._stack.push_async_callback(self._delete_triggers)
+        for program in (self.nats, *self.programs):
+            await self._stack.enter_async_context(program)
+        for service in (self.bridge, self.relay):
+            if self._profiled:  # a killed process writes no profile
+                self._stack.push_async_callback(service.stop, 60)
+            await service.wait_ready()
+
+    async def _delete_triggers(self) -> None:
+        if self.cluster.apiserver.alive:
+            await self.cluster.kube.delete_all(*TRIGGER_KIND, self.namespace)
+
+
+class Peer(Side):
+    def __init__(self, name: str, cluster: Cluster, namespace: str, delay: float = 0) -> None:
+        super().__init__(cluster, namespace, delay)
+        task = Task(
+            server=cluster.url,
+            ca_file=str(cluster.ca_file),
+            token=cluster.tokens["admin"],
+            namespace=namespace,
+            router=self.function.url,
+            path=function_path(namespace, "pods"),
+            concurrency=CONCURRENCY,
+        )
+        self._process = Process(
+            PEER_MODULES[name],
+            [sys.executable, "-m", f"bench.peers.{PEER_MODULES[name]}"],
+            env={**os.environ, VARIABLE: msgspec.json.encode(task).decode()},
+        )
+        self.programs = (self._process,)
+
+    async def begin(self) -> None:
+        self._process.send_signal(signal.SIGUSR1)
+
+    async def _start(self) -> None:
+        async def waiting() -> bool:
+            return WAITING in self._process.log_text()
+
+        await self._stack.enter_async_context(self._process)
+        await self._process.wait_until(waiting)
