@@ -3,16 +3,31 @@
 from importlib import import_module
 
 import click
+from click.shell_completion import CompletionItem
 
 from kubecourier import __version__
 
 # Each is the `command` of the module of that name.
 COMMANDS = {
+    "Triggers": {
+        "watch": "Create, list, delete or wait for triggers.",
+        "check": "Say what a move from Fission's KubeWatcher will change.",
+    },
+    "Operate": {
+        "status": "Show what waits, what fails and why, and the next step.",
+        "tail": "Print events, with what changed.",
+        "replay": "Send stored events again.",
+        "dead": "Read, retry or drop dead letters.",
+        "pause": "Keep collecting events, and deliver them later.",
+        "resume": "End a pause.",
+        "skip": "Give up waiting events.",
+    },
     "Run": {
         "bridge": "Store Kubernetes changes in NATS.",
         "relay": "Deliver stored events over HTTP.",
         "demo": "Show the whole path on local servers.",
         "crds": "Print the CRD and admission policies.",
+        "completion": "Print a shell's completion script.",
     },
 }
 
@@ -27,6 +42,18 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"kubecourier.cli.{cmd_name}").command
         return command
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        # click would import every command for its summary.
+        summaries = [entry for section in COMMANDS.values() for entry in section.items()]
+        return [
+            *(
+                CompletionItem(name, help=text)
+                for name, text in summaries
+                if name.startswith(incomplete)
+            ),
+            *click.Command.shell_complete(self, ctx, incomplete),
+        ]
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             with formatter.section(title):
@@ -39,7 +66,14 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, prog_name="kubecourier")
 def cli() -> None:
-    """Turn Kubernetes changes into function calls, and lose none of them."""
+    """Turn Kubernetes changes into function calls, and lose none of them.
+
+    \b
+    Examples:
+      kubecourier demo
+      kubecourier status
+      kubecourier replay shop/podwatch --since 1h
+    """
 
 
 def main() -> None:

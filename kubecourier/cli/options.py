@@ -17,7 +17,7 @@ from kubecourier.schemas.triggers import is_dns_label
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.2
     """A value read by a function whose ValueError names the cause and the cure."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:

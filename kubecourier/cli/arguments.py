@@ -1,0 +1,194 @@
+"""How operators name triggers and times, and the flags that their commands share."""
+
+import asyncio
+import functools
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from kubecourier.broker.options import NatsOptions
+from kubecourier.cli import options
+from kubecourier.cli.options import Decorator, Parsed
+from kubecourier.operations.errors import OperationError
+from kubecourier.operations.store import Store
+from kubecourier.schemas.conditions import TriggerError
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.triggers import is_dns_label
+from kubecourier.schemas.units import parse_duration
+
+POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+COMPLETION_TIMEOUT = 2.0
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a bare name is looked for."""
+
+    given: str | None
+    kubeconfig: Path | None
+    context: str | None
+
+    @property
+    def namespace(self) -> str:
+        return self.given or _context_namespace(self.kubeconfig, self.context)
+
+    def qualify(self, trigger: str) -> str:
+        if "/" not in trigger:
+            return f"{self.namespace}/{trigger}"
+        if self.given and not trigger.startswith(f"{self.given}/"):
+            raise OperationError(f"{trigger} is not in the namespace {self.given}: leave out -n")
+        return trigger
+
+
+def _context_namespace(kubeconfig: Path | None, context: str | None) -> str:
+    """Read only that. To load the credentials could start a login, and NATS needs none of them."""
+    paths = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
+    if not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
+        with suppress(OSError):
+            return POD_NAMESPACE.read_text().strip()
+    wanted = context
+    namespaces: dict[str, str] = {}
+    for path in filter(None, (paths or "~/.kube/config").split(os.pathsep)):
+        try:
+            config = yaml.safe_load(Path(path).expanduser().read_bytes()) or {}
+            wanted = wanted or config.get("current-context")
+            for each in config.get("contexts") or ():  # as for kubectl, the first file wins
+                namespaces.setdefault(each["name"], each["context"].get("namespace") or "default")
+        except FileNotFoundError:
+            continue
+        except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
+            raise OperationError(
+                f"cannot read the namespace from the kubeconfig {path}: mend it, or give -n"
+            ) from None
+    if context and context not in namespaces:
+        raise OperationError(f"the kubeconfig has no context {context}: check --context")
+    return namespaces.get(str(wanted), "default")
+
+
+def place_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags for the namespace and Kubernetes, and pass them as `place: Place`."""
+
+    @click.option(
+        "-n",
+        "--namespace",
+        "--ns",
+        "namespace",
+        type=options.NAMESPACE,
+        help="The namespace of a trigger that is named without one. Default: the context's.",
+    )
+    @options.kube_options
+    @functools.wraps(command)
+    def placed(
+        namespace: str | None, kubeconfig: Path | None, context: str | None, **flags: Any
+    ) -> Any:
+        return command(place=Place(namespace, kubeconfig, context), **flags)
+
+    return placed
+
+
+def _trigger(text: str) -> str:
+    namespace, slash, name = text.rpartition("/")
+    named = len(name) <= 253 and re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", name)
+    if not named or (slash and not is_dns_label(namespace)):
+        raise ValueError(f"{text!r} is not a trigger: write it like podwatch or default/podwatch")
+    return text
+
+
+def _time(text: str) -> float:
+    with suppress(ValueError):
+        return time.time() - parse_duration(text)
+    with suppress(ValueError, OverflowError, OSError):
+        if "-" in text:  # or a number without its unit would pass for a date
+            return datetime.fromisoformat(text.strip().upper()).timestamp()
+    raise ValueError(
+        f"{text!r} is neither a duration nor a time: write it like 90s, 1h30m or 7d for so long "
+        "ago, or like 2026-03-01T14:30:00Z"
+    )
+
+
+def _event_types(text: str) -> list[EventType]:
+    try:
+        return [EventType(word.strip().upper()) for word in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{text!r} is not an event type: use ADDED, MODIFIED or DELETED") from None
+
+
+def filled(text: str) -> str:
+    """An empty value is most often a shell variable that was not set, and must not mean "all"."""
+    if not text.strip():
+        raise ValueError("it is empty: give a value, or leave the flag out")
+    return text
+
+
+TRIGGER = Parsed("trigger", _trigger)
+TIME = Parsed("time", _time)
+TEXT = Parsed("text", filled)
+
+
+def _complete_trigger(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    async def names(nats: NatsOptions) -> list[str]:
+        async with asyncio.timeout(COMPLETION_TIMEOUT), Store.open(nats) as store:
+            return list(store.triggers())
+
+    flags = {name[5:]: value for name, value in ctx.params.items() if name.startswith("nats_")}
+    try:
+        known = asyncio.run(names(NatsOptions(**flags)))
+    except (TriggerError, TimeoutError, ValueError):
+        return []
+    if namespace := ctx.params.get("namespace"):
+        known = [name.partition("/")[2] for name in known if name.startswith(f"{namespace}/")]
+    return [name for name in known if name.startswith(typed)]
+
+
+def trigger(name: str = "trigger", **attributes: Any) -> Decorator:
+    return click.argument(name, type=TRIGGER, shell_complete=_complete_trigger, **attributes)
+
+
+def output(*formats: str, help: str = "How to print it.") -> Decorator:
+    return click.option(
+        "-o",
+        "--output",
+        type=click.Choice(formats),
+        default=formats[0],
+        show_default=True,
+        help=help,
+    )
+
+
+def event_types(flag: str, name: str, help: str) -> Decorator:
+    return click.option(
+        flag,
+        name,
+        type=Parsed("type", _event_types),
+        multiple=True,
+        callback=lambda _, __, groups: tuple(dict.fromkeys(t for group in groups for t in group)),
+        shell_complete=lambda _, __, typed: [t.value for t in EventType if t.startswith(typed)],
+        help=f"{help}: ADDED, MODIFIED or DELETED. Repeatable, or with commas.",
+    )
+
+
+def object_key(help: str) -> Decorator:
+    return click.option("--object", "key", type=TEXT, metavar="[NAMESPACE/]NAME", help=help)
+
+
+def all_namespaces(help: str) -> Decorator:
+    return click.option("-A", "--all-namespaces", "everywhere", is_flag=True, help=help)
+
+
+yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+dry_run = click.option("--dry-run", is_flag=True, help="Say what would be sent, and send nothing.")
+show_secrets = click.option("--show-secrets", is_flag=True, help="Show the values of Secrets.")
+wait = click.option(
+    "--wait/--no-wait",
+    default=None,
+    help="Show progress until the relay has sent it all. Default: only on a terminal.",
+)

@@ -1,0 +1,82 @@
+"""`kubecourier check`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import click
+from rich.console import RenderableType
+from rich.table import Column, Table
+
+from kubecourier.bridge.api import Api
+from kubecourier.cli import arguments, terminal
+from kubecourier.cli.arguments import Place
+from kubecourier.cli.kube import with_api
+from kubecourier.cli.options import Parsed
+from kubecourier.cli.terminal import count, text
+from kubecourier.operations import cluster
+from kubecourier.operations.migration import Checker, Checkup, Note
+
+_COLOURS = {"problem": "red", "change": "yellow", "unchecked": "dim"}
+
+
+def _account(text: str) -> str:
+    parts = text.removeprefix("system:serviceaccount:").replace(":", "/").split("/")
+    if len(parts) != 2 or not all(parts):
+        raise ValueError(f"{text!r} is not a service account: write it like fission/kubecourier")
+    return "/".join(parts)
+
+
+@click.command("check")
+@arguments.all_namespaces("Triggers of all namespaces, as without -n.")
+@click.option(
+    "--service-account",
+    "account",
+    type=Parsed("account", _account),
+    metavar="NAMESPACE/NAME",
+    help="The bridge's, whose rights are checked. Default: your own rights.",
+)
+@arguments.output("text", "json")
+@with_api
+async def command(
+    api: Api, place: Place, everywhere: bool, account: str | None, output: str
+) -> None:
+    """Before a move from Fission's KubeWatcher, say what will change for each trigger.
+
+    It finds selectors that start to filter, weights that start to work, triggers that will be
+    refused, missing rights, missing functions and captured paths. It changes nothing, needs no
+    NATS, and exits with 1 if it finds a problem.
+
+    \b
+    Examples:
+      kubecourier check
+      kubecourier check -n shop --service-account fission/kubecourier-bridge
+    """
+    triggers, refusals = await cluster.triggers(api, "" if everywhere else place.given or "")
+    with terminal.progress("Checking") as advance:
+        checkup = await Checker(api, account).check(triggers, refusals, advance)
+    notes = checkup.notes + [note for each in checkup.triggers for note in each.notes]
+    levels = Counter(note.level for note in notes)
+    if output == "json":
+        click.echo(terminal.as_json(checkup))
+    else:
+        found = f"{count(levels['problem'], 'problem')}, {count(levels['change'], 'change')}"
+        terminal.show(*_page(checkup), text(f"{count(len(triggers), 'trigger')}: {found}.", "bold"))
+        if triggers and not account:
+            terminal.say("The rights checked were yours: --service-account names the bridge's.")
+    if levels["problem"]:
+        raise click.exceptions.Exit(1)
+
+
+def _page(checkup: Checkup) -> Iterator[RenderableType]:
+    sections = [(f"{each.trigger} ({each.kind})", each.notes) for each in checkup.triggers]
+    for title, notes in sections + ([("The cluster", checkup.notes)] if checkup.notes else []):
+        yield text(title, "bold")
+        yield _notes(notes) if notes else text("  nothing changes", "green")
+        yield ""
+
+
+def _notes(notes: list[Note]) -> Table:
+    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for note in notes:
+        grid.add_row(text(f"  {note.level}", _COLOURS[note.level]), text(note.message))
+    return grid

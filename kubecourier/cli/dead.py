@@ -1,0 +1,218 @@
+"""`kubecourier dead`."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from kubecourier.cli import arguments, jobs, terminal
+from kubecourier.cli.running import with_trigger
+from kubecourier.cli.terminal import count
+from kubecourier.operations import letters
+from kubecourier.operations.errors import OperationError
+from kubecourier.operations.store import Store, Trigger
+from kubecourier.schemas.changes import without_secret_values
+from kubecourier.schemas.state import Letter
+
+ANSWER_IN_TABLE = 60
+
+_ids = click.argument("ids", nargs=-1, metavar="[ID]...")
+_all = click.option("--all", "every", is_flag=True, help="All of them, instead of ids.")
+
+
+@click.group("dead")
+def command() -> None:
+    """Read, retry or drop dead letters: the events that were given up.
+
+    They stay until they are retried or dropped.
+
+    \b
+    Examples:
+      kubecourier dead list shop/podwatch
+      kubecourier dead retry shop/podwatch --all
+    """
+
+
+@command.command("list")
+@arguments.trigger()
+@arguments.output("table", "json")
+@with_trigger
+async def list_letters(store: Store, trigger: Trigger, output: str) -> None:
+    """List a trigger's dead letters, oldest first.
+
+    \b
+    Examples:
+      kubecourier dead list shop/podwatch
+      kubecourier dead list shop/podwatch -o json | jq -r '.[] | select(.status == 422).id'
+    """
+    found = await letters.load(trigger)
+    if output == "json":
+        click.echo(terminal.as_json([_summary(letter) for letter in found]))
+    elif found:
+        rows = [
+            (
+                letter.id,
+                letter.event.type,
+                letter.event.key,
+                terminal.age(time.time() - letter.buried),
+                letter.attempts,
+                letter.status,
+                (letter.answer.strip() or letter.error)[:ANSWER_IN_TABLE],
+            )
+            for letter in found
+        ]
+        headers = ["ID", "TYPE", "OBJECT", "AGE", "ATTEMPTS", "STATUS", "ANSWER"]
+        terminal.show(terminal.table(headers, rows))
+    else:
+        terminal.note(f"{trigger} has no dead letters.")
+
+
+@command.command()
+@arguments.trigger()
+@_ids
+@_all
+@arguments.output("text", "json", help="JSON is a line for each dead letter.")
+@arguments.show_secrets
+@with_trigger
+async def show(
+    store: Store,
+    trigger: Trigger,
+    ids: tuple[str, ...],
+    every: bool,
+    output: str,
+    show_secrets: bool,
+) -> None:
+    """Show dead letters with their objects, and how the last answer began.
+
+    \b
+    Example:
+      kubecourier dead show shop/podwatch 3f9a1c2e77b0-412
+    """
+    _require_choice(ids, every)
+    for letter in letters.choose(trigger, await letters.load(trigger), ids):
+        event = await trigger.letters.event(letter)
+        if event is None:
+            raise OperationError(f"the dead letter {letter.id} has just been retried or dropped")
+        shown = event.object if show_secrets else without_secret_values(event.object)
+        if output == "json":
+            click.echo(terminal.as_json(_summary(letter) | {"object": shown}, indent=None))
+            continue
+        attempts = count(letter.attempts, "attempt")
+        rows: dict[str, object] = {
+            "Dead letter": letter.id,
+            "Event": f"{event.type} {event.kind} {event.key}",
+            "Stored": f"{terminal.moment(event.timestamp)}, at sequence {event.sequence}",
+            "Given up": f"{terminal.moment(letter.buried)}, after {attempts}",
+            "Status": letter.status,
+            "Error": letter.error,
+            "Answer": letter.answer.strip(),
+        }
+        terminal.show(terminal.fields(rows))
+        click.echo(terminal.as_json(shown))
+
+
+@command.command()
+@arguments.trigger()
+@_ids
+@_all
+@click.option(
+    "--superseded",
+    is_flag=True,
+    help="Also those whose object has since had a newer event delivered.",
+)
+@arguments.dry_run
+@arguments.yes
+@arguments.wait
+@with_trigger
+async def retry(
+    store: Store,
+    trigger: Trigger,
+    ids: tuple[str, ...],
+    every: bool,
+    superseded: bool,
+    dry_run: bool,
+    yes: bool,
+    wait: bool | None,
+) -> None:
+    """Have the relay send dead letters again, with their ids and X-Courier-Replay.
+
+    Each goes once it is delivered. One that a newer delivered event has superseded is left alone,
+    since it would take the function back to an older state.
+
+    \b
+    Examples:
+      kubecourier dead retry shop/podwatch --all
+      kubecourier dead retry shop/podwatch 3f9a1c2e77b0-412 --superseded --yes
+    """
+    _require_choice(ids, every)
+    with terminal.progress("Looking for newer events") as advance:
+        plan = await letters.plan_retry(trigger, ids, superseded=superseded, advance=advance)
+    for number, why in (
+        (plan.superseded, "superseded by a newer delivered event (--superseded sends these too)"),
+        (plan.running, "being retried already"),
+        (plan.left_over, "more than one retry can hold (run this again afterwards)"),
+    ):
+        if number:
+            terminal.say(f"Leaving {count(number, 'dead letter')}: {why}.")
+    if not plan.job.total:
+        terminal.say("There is nothing to retry.")
+        return
+    verb = "would" if dry_run else "will"
+    terminal.say(f"{count(plan.job.total, 'dead letter')} {verb} be sent again.")
+    if not dry_run:
+        await terminal.confirm("Retry?", yes)
+        await jobs.start(store, trigger, plan.job, wait)
+
+
+@command.command()
+@arguments.trigger()
+@_ids
+@_all
+@arguments.yes
+@with_trigger
+async def drop(
+    store: Store, trigger: Trigger, ids: tuple[str, ...], every: bool, yes: bool
+) -> None:
+    """Delete dead letters for good.
+
+    \b
+    Example:
+      kubecourier dead drop shop/podwatch --all
+    """
+    _require_choice(ids, every)
+    chosen = letters.choose(trigger, await letters.load(trigger), ids)
+    if not chosen:
+        terminal.say(f"{trigger} has no dead letters.")
+        return
+    await terminal.confirm(f"Delete {count(len(chosen), 'dead letter')} of {trigger}?", yes)
+    with terminal.progress("Dropping") as advance:
+        for done, letter in enumerate(chosen, 1):
+            await trigger.letters.drop(letter.id)
+            advance(done, len(chosen))
+    terminal.say(f"Dropped {count(len(chosen), 'dead letter')}.")
+
+
+def _require_choice(ids: tuple[str, ...], every: bool) -> None:
+    if bool(ids) == every:
+        raise click.UsageError("give either the ids that `dead list` shows, or --all")
+
+
+def _summary(letter: Letter) -> dict[str, Any]:
+    event = letter.event
+    return {
+        "id": letter.id,
+        "eventId": event.id,
+        "sequence": event.sequence,
+        "time": event.time,
+        "trigger": event.trigger,
+        "type": event.type,
+        "kind": event.kind,
+        "key": event.key,
+        "givenUp": datetime.fromtimestamp(letter.buried, UTC),
+        "attempts": letter.attempts,
+        "status": letter.status,
+        "error": letter.error,
+        "answer": letter.answer,
+        "function": letter.function or None,
+    }

@@ -1,0 +1,48 @@
+"""Hands a replay or a retry of dead letters to the relay, and shows how far it has come."""
+
+import asyncio
+import sys
+from contextlib import suppress
+
+from kubecourier.broker.errors import BrokerError
+from kubecourier.broker.members import owner
+from kubecourier.cli import terminal
+from kubecourier.operations import replays
+from kubecourier.operations.errors import OperationError
+from kubecourier.operations.store import Store, Trigger
+from kubecourier.schemas.state import Job
+
+POLL = 0.2
+
+
+async def start(store: Store, trigger: Trigger, job: Job, wait: bool | None) -> None:
+    await replays.submit(trigger, job)
+    terminal.say(f"Replay {job.id} is stored, and goes on without this command.")
+    obstacle = await _obstacle(store, trigger)
+    if obstacle:
+        terminal.warn(obstacle)
+    if not (sys.stderr.isatty() and not obstacle if wait is None else wait):
+        terminal.say(f"`kubecourier status {trigger}` shows its progress.")
+        return
+    with terminal.progress("Sending") as advance:
+        while True:
+            with suppress(BrokerError):  # the job outlasts an outage, so this does too
+                finished = await replays.finished(trigger, job)
+                if finished is None:
+                    break
+                advance(finished, job.total)
+                if await trigger.is_deleted():
+                    raise OperationError(f"{trigger} has been deleted, and its replay with it")
+            await asyncio.sleep(POLL)
+    terminal.say(f"Replay {job.id} has ended.")
+    if letters := await trigger.letters.count():
+        left = terminal.count(letters, "dead letter")
+        terminal.warn(f"{trigger} has {left}: see `kubecourier dead list {trigger}`")
+
+
+async def _obstacle(store: Store, trigger: Trigger) -> str:
+    if (await trigger.control()).paused:
+        return f"{trigger} is paused: nothing is sent until `kubecourier resume {trigger}`"
+    if not owner(await store.members(), "relay", trigger.ref):
+        return "no relay is running: nothing is sent until one is"
+    return ""

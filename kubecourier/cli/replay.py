@@ -1,0 +1,130 @@
+"""`kubecourier replay`."""
+
+import click
+
+from kubecourier.cli import arguments, jobs, terminal
+from kubecourier.cli.options import Parsed
+from kubecourier.cli.running import with_trigger
+from kubecourier.cli.terminal import count
+from kubecourier.operations import replays
+from kubecourier.operations.store import Store, Trigger
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.triggers import is_dns_label
+
+
+def _function(text: str) -> str:
+    if not is_dns_label(text):
+        raise ValueError(f"{text!r} is not the name of a function in the trigger's namespace")
+    return text
+
+
+@click.command("replay")
+@arguments.trigger()
+@click.option("--since", type=arguments.TIME, help="From so long ago, or from that time.")
+@click.option("--until", type=arguments.TIME, help="Up to so long ago, or that time.")
+@click.option(
+    "--from-sequence",
+    "sequence",
+    type=click.IntRange(0),
+    help="From this X-Courier-Sequence, inclusive.",
+)
+@click.option("--current", is_flag=True, help="Send each live object's present state, as ADDED.")
+@arguments.object_key("Only this object.")
+@arguments.event_types("--type", "types", "Only events of this type")
+@click.option(
+    "--function",
+    type=Parsed("name", _function),
+    help="Send to this function of the trigger's namespace instead.",
+)
+@arguments.dry_run
+@arguments.yes
+@arguments.wait
+@click.option("--cancel", is_flag=True, help="End the trigger's replays and retries.")
+@click.option("--id", type=arguments.TEXT, help="With --cancel: only this one.")
+@with_trigger
+async def command(
+    store: Store,
+    trigger: Trigger,
+    since: float | None,
+    until: float | None,
+    sequence: int | None,
+    current: bool,
+    key: str | None,
+    types: tuple[EventType, ...],
+    function: str | None,
+    dry_run: bool,
+    yes: bool,
+    wait: bool | None,
+    cancel: bool,
+    id: str | None,
+) -> None:
+    """Have the relay send stored events again.
+
+    They keep their ids and each object's order, and carry X-Courier-Replay. Live events go on
+    beside them. A replay is stored in NATS, so it outlives this command and the relay.
+
+    \b
+    Examples:
+      kubecourier replay shop/podwatch --since 1h
+      kubecourier replay shop/podwatch --since 2026-03-01T14:00Z --until 2026-03-01T15:00Z
+      kubecourier replay shop/podwatch --current --function rebuild-index --yes
+      kubecourier replay shop/podwatch --cancel
+    """
+    if [since is not None, sequence is not None, current, cancel].count(True) != 1:
+        raise click.UsageError("give one of --since, --from-sequence, --current and --cancel")
+    if (current or cancel) and (until is not None or types):
+        raise click.UsageError("--until and --type go with --since or --from-sequence")
+    if (cancel and (key or function or dry_run)) or (id and not cancel):
+        raise click.UsageError("--cancel takes only --id, which goes with nothing else")
+    if since is not None and until is not None and until < since:
+        raise click.UsageError("--until lies before --since: swap them")
+    if cancel:
+        await _cancel(trigger, id or "")
+        return
+
+    key, function = key or "", function or ""
+    with terminal.progress("Counting") as advance:
+        if current:
+            plan = await replays.plan_current(trigger, key=key, function=function)
+        else:
+            plan = await replays.plan_events(
+                trigger,
+                since=since,
+                until=until,
+                sequence=sequence,
+                key=key,
+                types=types,
+                function=function,
+                advance=advance,
+            )
+    if plan.gone:
+        terminal.warn(plan.gone)
+    if not plan.job.total:
+        terminal.say("Nothing that is stored matches, so there is nothing to replay.")
+        return
+    terminal.say(
+        f"{_extent(plan)} {'would' if dry_run else 'will'} go to {_to(trigger, function)}."
+    )
+    if not dry_run:
+        await terminal.confirm("Replay?", yes)
+        await jobs.start(store, trigger, plan.job, wait)
+
+
+async def _cancel(trigger: Trigger, id: str) -> None:
+    ended = await replays.cancel(trigger, id)
+    for job in ended:
+        terminal.say(f"Replay {job.id} is cancelled.")
+    if not ended:
+        terminal.say(f"{trigger} has no replay to cancel.")
+
+
+def _extent(plan: replays.Plan) -> str:
+    job, objects = plan.job, count(plan.objects, "object")
+    if job.source == "current":
+        return f"The present state of {objects}"
+    return f"{count(job.total, 'event')} of {objects} (sequences {job.first} to {job.last})"
+
+
+def _to(trigger: Trigger, function: str) -> str:
+    spec = trigger.record.spec
+    return f"the function {function}" if function or not spec else f"the {spec.target}"

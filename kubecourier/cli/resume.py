@@ -1,0 +1,22 @@
+"""`kubecourier resume`."""
+
+import click
+
+from kubecourier.cli import arguments, terminal
+from kubecourier.cli.running import with_trigger
+from kubecourier.operations import controls
+from kubecourier.operations.store import Store, Trigger
+
+
+@click.command("resume")
+@arguments.trigger()
+@with_trigger
+async def command(store: Store, trigger: Trigger) -> None:
+    """End a pause, and deliver the events that have waited.
+
+    \b
+    Example:
+      kubecourier resume shop/podwatch
+    """
+    changed = await controls.set_paused(trigger, False)
+    terminal.say(f"{trigger} {'is resumed' if changed else 'was not paused'}.")

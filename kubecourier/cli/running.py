@@ -1,0 +1,86 @@
+"""Runs an operator's command: connects it, and ends it with one clear message or none."""
+
+import asyncio
+import functools
+import os
+import signal
+import stat
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import click
+
+from kubecourier.broker.options import NatsOptions
+from kubecourier.cli import options, terminal
+from kubecourier.cli.arguments import Place, place_options
+from kubecourier.operations.errors import OperationError
+from kubecourier.operations.store import Store
+from kubecourier.schemas.conditions import TriggerError
+
+AsyncCommand: TypeAlias = Callable[..., Awaitable[None]]
+
+
+def run(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        asyncio.run(work)
+    except BaseException as raised:
+        error: BaseException = raised
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, OperationError | TriggerError):
+            raise click.ClickException(terminal.safe(error)) from None
+        if isinstance(error, KeyboardInterrupt):
+            sys.exit(128 + signal.SIGINT)
+        if not isinstance(error, BrokenPipeError):
+            raise
+        # The reader has all that it wants. Python would try to flush once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+async def until_unread(work: Coroutine[Any, Any, None]) -> None:
+    """End endless work once a pipe's reader has gone, though there may be nothing to write."""
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+
+    def hang_up() -> None:
+        loop.remove_reader(sys.stdout)
+        task.cancel()
+
+    with suppress(OSError, ValueError):
+        # Only on Linux does a pipe's writing end turn readable just when its reader has gone.
+        if sys.platform == "linux" and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+            loop.add_reader(sys.stdout, hang_up)
+    try:
+        await asyncio.wait([task])
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
+
+
+def with_store(command: AsyncCommand) -> Callable[..., None]:
+    """Add the flags for the namespace and NATS, and pass `store` and `place`."""
+
+    @place_options
+    @options.nats_options
+    @functools.wraps(command)
+    def connected(nats: NatsOptions, **flags: Any) -> None:
+        async def work() -> None:
+            async with Store.open(nats) as store:
+                await command(store=store, **flags)
+
+        run(work())
+
+    return connected
+
+
+def with_trigger(command: AsyncCommand) -> Callable[..., None]:
+    """As `with_store`, but pass `store` and the `trigger` that the argument names."""
+
+    @functools.wraps(command)
+    async def found(store: Store, place: Place, trigger: str, **flags: Any) -> None:
+        await command(store=store, trigger=await store.find(place.qualify(trigger)), **flags)
+
+    return with_store(found)

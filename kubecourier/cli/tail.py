@@ -1,0 +1,140 @@
+"""`kubecourier tail`."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from kubecourier.cli import arguments, terminal
+from kubecourier.cli.arguments import Place
+from kubecourier.cli.running import until_unread, with_store
+from kubecourier.cli.terminal import safe
+from kubecourier.operations.store import Store, Trigger
+from kubecourier.operations.tailing import Tail
+from kubecourier.schemas.changes import ABSENT, Difference, changes, without_secret_values
+from kubecourier.schemas.events import Event, EventType
+
+MAX_CHANGES = 20
+MAX_VALUE_LENGTH = 120
+_COLOURS = {EventType.ADDED: "green", EventType.MODIFIED: "yellow", EventType.DELETED: "red"}
+
+
+@click.command("tail")
+@arguments.trigger("names", nargs=-1, metavar="[TRIGGER]...")
+@arguments.all_namespaces("Every trigger, or those of the given names in any namespace.")
+@click.option("--since", type=arguments.TIME, help="Start so long ago, or at that time.")
+@click.option("--no-follow", is_flag=True, help="End with the last stored event.")
+@arguments.object_key("Only this object's events.")
+@arguments.output("text", "json", help="JSON is a line for each event, with the whole object.")
+@arguments.show_secrets
+@with_store
+async def command(
+    store: Store,
+    place: Place,
+    names: tuple[str, ...],
+    everywhere: bool,
+    since: float | None,
+    no_follow: bool,
+    key: str | None,
+    output: str,
+    show_secrets: bool,
+) -> None:
+    """Print each stored event once, with what changed, and then new ones as they come.
+
+    With -n and no TRIGGER it prints the events of all triggers in that namespace. It only reads,
+    so deliveries go on as before.
+
+    \b
+    Examples:
+      kubecourier tail shop/podwatch --since 10m
+      kubecourier tail -n shop deployments pods --object web
+      kubecourier tail -A --no-follow -o json | jq -r .object.metadata.name
+    """
+    if not (names or everywhere or place.given):
+        raise click.UsageError("name a trigger, or give -n or -A for all triggers there")
+    if not everywhere:
+        names = tuple(map(place.qualify, names))
+    known = {name for each in store.triggers().values() for name in (str(each), each.ref.name)}
+    for name in names:
+        if "/" in name or name not in known:
+            trigger = await store.find(name)
+            if not trigger.record.log and no_follow:
+                await trigger.log()  # raises why it has none
+            elif trigger.record.problem:
+                terminal.warn(f"{trigger} stores no new events: {trigger.record.problem.message}")
+
+    def wanted(trigger: Trigger) -> bool:
+        if names:
+            return str(trigger) in names or trigger.ref.name in names
+        return everywhere or trigger.ref.namespace == place.given
+
+    printer = _Printer(show_secrets, name_triggers=everywhere or len(names) != 1)
+    show = printer.as_json if output == "json" else printer.as_text
+    tail = Tail(store, wanted, show, terminal.warn, since, key or "", old=output == "text")
+    await tail.stored()
+    if not no_follow:
+        await until_unread(tail.follow())
+
+
+@dataclass(frozen=True)
+class _Printer:
+    show_secrets: bool
+    name_triggers: bool
+
+    def as_json(self, event: Event) -> None:
+        line = {
+            "id": event.id,
+            "sequence": event.sequence,
+            "time": event.time,
+            "trigger": event.trigger,
+            "type": event.type,
+            "object": self._shown(event.object),
+        }
+        click.echo(terminal.as_json(line, indent=None))
+
+    def as_text(self, event: Event) -> None:
+        words = [
+            click.style(terminal.moment(event.timestamp), dim=True),
+            click.style(f"{event.type:8}", fg=_COLOURS[event.type], bold=True),
+            safe(event.kind),
+            click.style(safe(event.key), bold=True),
+        ]
+        if event.unselected:
+            words.append("(left the selector)")
+        place = f"{event.trigger if self.name_triggers else ''}#{event.sequence}"
+        lines = [" ".join([*words, click.style(safe(place), dim=True)])]
+        if event.type == EventType.MODIFIED:
+            lines += [f"    {line}" for line in self._changes(event)]
+        click.echo("\n".join(lines), color=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+
+    def _changes(self, event: Event) -> list[str]:
+        old = event.old_object
+        if old is None:
+            return [click.style("the previous state is no longer stored", dim=True)]
+        found = changes(self._shown(old), self._shown(event.object))
+        lines = [_line(difference) for difference in found[:MAX_CHANGES]]
+        if len(found) > MAX_CHANGES:
+            lines.append(click.style(f"and {len(found) - MAX_CHANGES:,} more", dim=True))
+        return lines
+
+    def _shown(self, object: dict[str, Any]) -> dict[str, Any]:
+        return object if self.show_secrets else without_secret_values(object)
+
+
+def _line(difference: Difference) -> str:
+    path, old, new = safe(difference.path), difference.old, difference.new
+    if old is ABSENT:
+        return click.style(f"+ {path}: {_value(new)}", fg="green")
+    if new is ABSENT:
+        return click.style(f"- {path}: {_value(old)}", fg="red")
+    return (
+        f"~ {path}: {click.style(_value(old), fg='red')} -> {click.style(_value(new), fg='green')}"
+    )
+
+
+def _value(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return safe(text if len(text) <= MAX_VALUE_LENGTH else f"{text[:MAX_VALUE_LENGTH]}...")

@@ -1,0 +1,148 @@
+"""What commands print, and ask.
+
+Tenants write objects, names and functions' answers, so all text passes through `safe`, or is JSON
+in plain ASCII. Results go to standard output; warnings, questions and progress to standard error.
+"""
+
+import asyncio
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+import click
+import msgspec
+from rich import progress as bars
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from kubecourier.schemas.units import format_duration
+
+NONE = "-"
+# Where no terminal sets a width, lines are left whole, for grep.
+_UNLIMITED = 100_000
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+def console(*, stderr: bool = False) -> Console:
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNLIMITED
+    return _Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def safe(value: object) -> str:
+    """Spell out all that a terminal would obey and not show: escapes, newlines, bidi marks."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text(safe(value), style)
+
+
+def say(message: str) -> None:
+    click.echo(safe(message))
+
+
+def note(message: str) -> None:
+    click.echo(safe(message), err=True)
+
+
+def warn(message: str) -> None:
+    click.echo(f"{click.style('Warning:', fg='yellow')} {safe(message)}", err=True)
+
+
+def show(*parts: RenderableType) -> None:
+    screen = console()
+    with screen.capture() as captured:
+        for part in parts:
+            screen.print(part)
+    lines = captured.get().removesuffix("\n").split("\n")
+    click.echo("\n".join(line.rstrip(" ") for line in lines), color=screen.is_terminal)
+
+
+def as_json(value: object, indent: int | None = 2) -> str:
+    return json.dumps(msgspec.to_builtins(value), indent=indent)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """As kubectl prints one. What does not fit is folded, since half an id is of no use."""
+    columns = [Column(header, overflow="fold") for header in headers]
+    result = Table(*columns, box=None, pad_edge=False, header_style="bold")
+    for row in rows:
+        result.add_row(*map(_cell, row))
+    return result
+
+
+def fields(rows: dict[str, object]) -> Table:
+    result = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
+    for name, value in rows.items():
+        result.add_row(text(name), _cell(value))
+    return result
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, Text):
+        return value
+    return text(NONE if value in (None, "") else value)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def age(seconds: float | None) -> str:
+    return NONE if seconds is None else format_duration(max(seconds, 1))
+
+
+def moment(timestamp: float) -> str:
+    """In local time, and in a form that --since takes."""
+    return datetime.fromtimestamp(timestamp).astimezone().isoformat(timespec="seconds")
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Show a bar on a terminal, and yield the function that moves it."""
+    with bars.Progress(
+        bars.TextColumn(safe(title), markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        console=console(stderr=True),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+async def confirm(question: str, yes: bool) -> None:
+    """Return if the user agrees. Without an answer nothing is done."""
+    if yes:
+        return
+    click.echo(f"{safe(question)} [y/N] ", nl=False, err=True)
+    if sys.stdin and sys.stdin.isatty():
+        await _readable(sys.stdin.fileno())
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        click.echo(err=True)
+        raise click.ClickException("nobody answered, so nothing was done: give --yes")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise click.Abort
+
+
+async def _readable(descriptor: int) -> None:
+    """A blocking read would starve the connection to NATS, and swallow the first Ctrl-C."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)

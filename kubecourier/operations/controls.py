@@ -1,0 +1,83 @@
+"""Pauses a trigger, and gives up its waiting events. The relay does what is asked here."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from kubecourier.broker.backlog import live_cursor, measure
+from kubecourier.operations.errors import OperationError
+from kubecourier.operations.store import Trigger, one_object
+from kubecourier.schemas.records import Change
+from kubecourier.schemas.state import Control
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The backlog as it was counted. Later events are no part of it."""
+
+    log: str
+    last: int
+    events: int
+
+
+@dataclass(frozen=True)
+class Failing:
+    log: str
+    event: Change
+
+
+async def set_paused(trigger: Trigger, paused: bool) -> bool:
+    """Return whether that changed anything."""
+    trigger.require_live()
+    before = (await trigger.control()).paused
+    await trigger.ask(lambda control: replace(control, paused=paused))
+    return before != paused
+
+
+async def waiting(trigger: Trigger) -> Waiting:
+    trigger.require_live()
+    log = await trigger.log()
+    last = (await log.state()).last_seq
+    return Waiting(log.id, last, (await measure(log, await trigger.cursor(log))).events)
+
+
+async def discard(trigger: Trigger, backlog: Waiting) -> None:
+    def change(control: Control) -> Control:
+        control = _about(backlog.log, control)
+        return replace(control, discard=max(control.discard, backlog.last))
+
+    await trigger.ask(change)
+
+
+async def failing(trigger: Trigger, key: str) -> Failing:
+    """Return the event that holds an object up."""
+    trigger.require_live()
+    log, progress = await trigger.log(), await trigger.progress()
+    held = {each.seq for each in progress.held} if progress else set()
+    found = {}
+    for hole in live_cursor(log, progress).holes:
+        if hole.attempts or hole.seq in held:
+            record, _ = await log.get(hole.seq) or (None, b"")
+            if isinstance(record, Change):
+                found[record.key] = Failing(log.id, record)
+    key = one_object(key, found)
+    if key not in found:
+        raise OperationError(
+            f"no event of {key} is failing: `kubecourier status {trigger}` lists the held objects"
+        )
+    return found[key]
+
+
+async def bury(trigger: Trigger, failed: Failing) -> None:
+    unfinished = {hole.seq for hole in (await trigger.cursor(await trigger.log())).holes}
+
+    def change(control: Control) -> Control:
+        control = _about(failed.log, control)
+        return replace(control, bury=tuple({*control.bury} & unfinished | {failed.event.seq}))
+
+    await trigger.ask(change)
+
+
+def _about(log: str, control: Control) -> Control:
+    """Sequences of a lost log would name innocent events of its successor."""
+    return control if control.log == log else replace(control, log=log, bury=(), discard=0)

@@ -1,0 +1,145 @@
+"""Answers "why did my function not run?": each cause that holds, with the step that cures it."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from kubecourier.broker.members import owner
+from kubecourier.schemas.conditions import Problem, Reason
+from kubecourier.schemas.state import Held, Member, Report, TriggerRecord
+
+# Causes that no condition has a reason for.
+NO_BRIDGE, DELETED, DEAD_LETTERS, WARNING = "NoBridge", "Deleted", "DeadLetters", "Warning"
+
+_EDIT = "`kubectl -n {namespace} edit {kind} {name}`"
+NEXT_STEPS: dict[str, str] = {
+    NO_BRIDGE: "Start `kubecourier bridge`, or see why its pod is not ready. It will catch up.",
+    Reason.INVALID_SPEC: f"Correct the trigger: {_EDIT}.",
+    Reason.CROSS_NAMESPACE: f"Have it watch its own namespace: {_EDIT}.",
+    Reason.NAME_CONFLICT: "Delete one: `kubecourier watch delete {trigger} --kind {kind}`.",
+    Reason.UNKNOWN_RESOURCE: f"Install the resource's CRD, or correct the trigger: {_EDIT}.",
+    Reason.FORBIDDEN: "Grant the bridge's service account list and watch on {resource}. "
+    "`kubecourier check --service-account NAMESPACE/NAME` lists all that it lacks.",
+    Reason.API_UNAVAILABLE: "Restore the bridge's way to the API server. It will catch up.",
+    Reason.BROKER_UNAVAILABLE: "Check that NATS is healthy and has room.",
+    Reason.BACKLOG_FULL: "Mend the target, run `kubecourier dead drop {trigger} --all` or "
+    "`kubecourier skip {trigger} --all`, or raise the bridge's --max-bytes.",
+    Reason.NEWER_FORMAT: "Upgrade kubecourier: the bridge, the relay and this command.",
+    Reason.INTERNAL_ERROR: "Read the log of the replica that owns the trigger.",
+    Reason.NO_RELAY: "Start `kubecourier relay`, or see why its pod is not ready. Events wait.",
+    Reason.PAUSED: "Run `kubecourier resume {trigger}`.",
+    Reason.NO_ROUTER: "Give the relay --router-url, such as http://router-internal.fission:8889.",
+    Reason.UNKNOWN_ENDPOINT: "Add the endpoint to the relay's --endpoints file, with {namespace} "
+    "among its namespaces.",
+    Reason.UNREACHABLE: "Check that the router runs, the relay's --router-url, and that a network "
+    "policy lets the relay in. Events wait.",
+    Reason.UNAUTHORIZED: "Set the relay's FISSION_INTERNAL_AUTH_SECRET to the key `secret` of "
+    "Fission's Secret fission-internal-auth, and restart the relay. Events wait.",
+    Reason.FUNCTION_NOT_FOUND: "Create the {target} (see `fission function list -n {namespace}`), "
+    f"or name another: {_EDIT}. Events wait.",
+    Reason.THROTTLED: "Give the target more capacity, or lower the trigger's concurrency.",
+    Reason.FAILING: "Mend the {target}, or give up the failing event: "
+    "`kubecourier skip {trigger} --object {object}`.",
+    DEAD_LETTERS: "See `kubecourier dead list {trigger}`, mend the cause, and run "
+    "`kubecourier dead retry {trigger} --all`.",
+    DELETED: "`kubecourier tail {trigger}` reads its events until the bridge's --retention ends.",
+    WARNING: f"Correct the trigger: {_EDIT}.",
+}
+# An endpoint has no router, and no secret of Fission's.
+_NEXT_STEPS_FOR_ENDPOINTS: dict[str, str] = {
+    Reason.UNREACHABLE: "Check that the {target} runs, and its url in the relay's --endpoints "
+    "file. Events wait.",
+    Reason.UNAUTHORIZED: "Correct the headers or signingSecret of the {target} in the relay's "
+    "--endpoints file. Events wait.",
+}
+_UNKNOWN_REASON = "Read the logs of the bridge and the relay."
+
+
+class Finding(Struct, frozen=True, rename="camel"):
+    reason: str
+    cause: str
+    next_step: str
+
+
+def of_services(members: Sequence[Member]) -> list[Finding]:
+    """Return what is wrong whatever the trigger."""
+    findings = []
+    for role, reason in (("bridge", NO_BRIDGE), ("relay", Reason.NO_RELAY.value)):
+        if not any(member.role == role and member.taking for member in members):
+            findings.append(Finding(reason, _absence(role, members), NEXT_STEPS[reason]))
+    return findings
+
+
+def of_trigger(
+    record: TriggerRecord,
+    members: Sequence[Member],
+    *,
+    report: Report,
+    paused: bool,
+    held: Sequence[Held],
+    letters: int,
+    refusal: Problem | None = None,
+) -> list[Finding]:
+    """Return what is wrong with a trigger, in the order in which an event would meet it."""
+    if record.deleted is not None:
+        return [advise(record, Problem(DELETED, "the trigger has been deleted"))]
+    problems = [refusal, *_of_storing(record, members)]
+    if record.spec and record.spec.target:
+        problems += _of_delivery(record, members, report, paused, held)
+    if letters:
+        count = "1 event has" if letters == 1 else f"{letters:,} events have"
+        problems.append(Problem(DEAD_LETTERS, f"{count} been given up"))
+    key = held[0].key if held else "NAME"
+    return [advise(record, problem, key) for problem in problems if problem]
+
+
+def advise(record: TriggerRecord, problem: Problem, key: str = "NAME") -> Finding:
+    ref, spec = record.ref, record.spec
+    target = spec.target if spec else None
+    steps = NEXT_STEPS | (_NEXT_STEPS_FOR_ENDPOINTS if target and target.endpoint else {})
+    step = steps.get(problem.reason, _UNKNOWN_REASON).format(
+        trigger=ref,
+        namespace=ref.namespace,
+        name=ref.name,
+        kind=ref.kind.lower(),
+        resource=spec.scope.qualified if spec else "the resource",
+        target=target or "target",
+        object=shlex.quote(key),  # the step is made to be pasted, and a tenant chose the name
+    )
+    return Finding(str(problem.reason), problem.message, step)
+
+
+def _of_storing(record: TriggerRecord, members: Sequence[Member]) -> Iterator[Problem | None]:
+    if not owner(members, "bridge", record.ref):
+        yield Problem(NO_BRIDGE, _absence("bridge", members, record.ref.namespace))
+    yield record.problem
+    if record.warning:
+        yield Problem(WARNING, record.warning)
+
+
+def _of_delivery(
+    record: TriggerRecord,
+    members: Sequence[Member],
+    report: Report,
+    paused: bool,
+    held: Sequence[Held],
+) -> Iterator[Problem | None]:
+    if not owner(members, "relay", record.ref):
+        yield Problem(Reason.NO_RELAY, _absence("relay", members))
+    if paused:
+        yield Problem(Reason.PAUSED, "an operator has paused deliveries")
+    if report.problem and report.problem.reason != Reason.PAUSED:
+        yield report.problem
+    elif held:
+        yield Problem(held[0].problem.reason, f"{held[0].key}: {held[0].problem.message}")
+
+
+def _absence(role: str, members: Sequence[Member], namespace: str = "") -> str:
+    replicas = [member for member in members if member.role == role]
+    if not replicas:
+        return f"no {role} is running"
+    for member in replicas:
+        if not member.taking and (not namespace or namespace in (member.namespaces or [namespace])):
+            return f"the {role} {member.name} is not ready: {member.trouble or 'it is stopping'}"
+    return f"no {role} reads the namespace {namespace}: add it with --namespace"

@@ -1,0 +1,187 @@
+"""What will change, or fail, when kubecourier takes over a cluster's triggers. It only reads."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from kubecourier.bridge.api import Api, ApiError, Params
+from kubecourier.bridge.discovery import Discovery
+from kubecourier.bridge.source import METADATA_ONLY
+from kubecourier.operations.cluster import name_of
+from kubecourier.schemas import fission
+from kubecourier.schemas.conditions import Reason, TriggerError
+from kubecourier.schemas.kinds import KINDS
+from kubecourier.schemas.triggers import Function, Manifest, Scope, Spec
+
+_REVIEWS = "/apis/authorization.k8s.io/v1"
+
+
+class Note(Struct, frozen=True):
+    # A `problem` stops events. A `change` is behaviour that Fission's watcher did not have.
+    # `unchecked` is what the user's own rights did not let this command look at.
+    level: Literal["problem", "change", "unchecked"]
+    reason: str
+    message: str
+
+
+class Checked(Struct, frozen=True):
+    trigger: str
+    kind: str
+    notes: list[Note]
+
+
+class Checkup(Struct, frozen=True, rename="camel"):
+    rights_of: str | None  # the service account; None for the user's own
+    notes: list[Note]
+    triggers: list[Checked]
+
+
+class Checker:
+    def __init__(self, api: Api, account: str | None) -> None:
+        self._api = api
+        self._account = account
+        self._discovery = Discovery(api)
+        self._allowed: dict[tuple[str, ...], bool] = {}
+        self._functions: dict[str, set[str] | None] = {}
+
+    async def check(
+        self,
+        triggers: Sequence[Manifest],
+        refusals: Sequence[str],
+        advance: Callable[[int, int], None],
+    ) -> Checkup:
+        names = Counter(map(name_of, triggers))
+        checked = []
+        for trigger in triggers:
+            notes = [note async for note in self._notes(trigger)]
+            if names[name_of(trigger)] > 1:
+                message = "a trigger of each kind has this name, and only the older will work"
+                notes.append(Note("problem", Reason.NAME_CONFLICT, f"{message}: rename one"))
+            notes.sort(key=lambda note: note.level != "problem")
+            checked.append(Checked(name_of(trigger), trigger["kind"], notes))
+            advance(len(checked), len(triggers))
+        general = [Note("unchecked", "Triggers", refusal) for refusal in refusals]
+        general += [note async for note in self._stock_watchers()]
+        return Checkup(self._account, general, checked)
+
+    async def _notes(self, trigger: Manifest) -> AsyncIterator[Note]:
+        kind, namespace = KINDS[trigger["kind"]], trigger["metadata"]["namespace"]
+        try:
+            spec = kind.parse(trigger)
+            resource = await self._discovery.resolve(spec.scope)
+        except ApiError:
+            raise
+        except TriggerError as error:
+            yield Note("problem", error.reason, str(error))
+            return
+        scope = spec.scope
+        watched = scope.namespace if resource.namespaced else ""
+        rights = [
+            (("list", "watch"), scope.group, scope.resource, watched),
+            (("list", "watch"), kind.group, kind.plural, namespace),
+            (("patch",), kind.group, f"{kind.plural}/status", namespace),
+            (("create",), "", "events", namespace),
+        ]
+        for verbs, *what in rights:
+            if lacking := [verb for verb in verbs if not await self._may(verb, *what)]:
+                where = f"in {what[2]}" if what[2] else "cluster-wide"
+                message = f"{self._account or 'you'} may not {' or '.join(lacking)} {what[1]}"
+                yield Note("problem", "MissingRights", f"{message} {where}: the bridge must")
+        if watched != namespace:
+            message = f"it looks beyond its namespace: it needs --trusted-namespace {namespace}"
+            yield Note("change", "NeedsTrust", message)
+        if spec.target and spec.target.function:
+            async for note in self._paths(namespace, spec.target.function):
+                yield note
+        if kind is fission.KIND:
+            async for note in self._changes(spec, resource.path(watched)):
+                yield note
+
+    async def _paths(self, namespace: str, function: Function) -> AsyncIterator[Note]:
+        own, defaults = await self._functions_in(namespace), await self._functions_in("default")
+        if own is None or defaults is None:
+            where = namespace if own is None else "default"
+            message = f"cannot list functions in {where}, to find missing and captured ones"
+            yield Note("unchecked", "Functions", message)
+        for name in [name for name, weight in function.weights if weight] or [function.name]:
+            if own is not None and name not in own:
+                message = f"there is no function {namespace}/{name}: its events will wait for it"
+                yield Note("problem", Reason.FUNCTION_NOT_FOUND, message)
+        if namespace != "default" and namespace in (defaults or ()):
+            yield Note(
+                "problem",
+                "CapturedPath",
+                f"the function default/{namespace} captures the router's paths under "
+                f"/fission-function/{namespace}/, and may get this trigger's events: rename it",
+            )
+
+    async def _changes(self, spec: Spec, path: str) -> AsyncIterator[Note]:
+        scope: Scope = spec.scope
+        matching = await self._names(path, {"labelSelector": scope.labels})
+        if scope.labels:
+            everything = await self._names(path)
+            count = ""
+            if matching is not None and everything is not None:
+                count = f": it matches {len(matching):,} of {len(everything):,} {scope.resource}"
+            message = f"the selector {scope.labels}, which Fission ignores, starts to filter"
+            yield Note("change", "SelectorFilters", message + count)
+        if spec.target and spec.target.function and spec.target.function.weights:
+            message = f"the weights {spec.target.function} start to work: Fission drops the events"
+            yield Note("change", "WeightsWork", message)
+        if matching and not spec.filter.skip_existing:
+            yield Note(
+                "change",
+                "ExistingSent",
+                f"existing {scope.resource} ({len(matching):,}) are sent as ADDED once, unless "
+                f"the trigger is annotated {fission.ANNOTATION}existing=skip and they are older",
+            )
+
+    async def _stock_watchers(self) -> AsyncIterator[Note]:
+        with suppress(ApiError):  # a tenant may not look, and could not act on it
+            params = {"labelSelector": "svc=kubewatcher"}
+            listed = await self._api.json("GET", "/apis/apps/v1/deployments", params=params)
+            for each in listed["items"]:
+                if each["metadata"]["name"] == "kubewatcher" and each["spec"].get("replicas"):
+                    yield Note(
+                        "change",
+                        "StockWatcherRuns",
+                        f"Fission's own watcher, {name_of(each)}, is running. Until it is scaled "
+                        "to zero, both will call each function",
+                    )
+
+    async def _functions_in(self, namespace: str) -> set[str] | None:
+        if namespace not in self._functions:
+            names = await self._names(f"/apis/fission.io/v1/namespaces/{namespace}/functions")
+            self._functions[namespace] = None if names is None else set(names)
+        return self._functions[namespace]
+
+    async def _names(self, path: str, params: Params | None = None) -> list[str] | None:
+        """Return None if the user may not list them, or the cluster has no such resource."""
+        try:
+            listed = msgspec.json.decode(await self._api.get(path, params, METADATA_ONLY))
+        except ApiError as error:
+            if error.status in (403, 404):
+                return None
+            raise
+        return [item["metadata"]["name"] for item in listed["items"] or ()]
+
+    async def _may(self, verb: str, group: str, resource: str, namespace: str) -> bool:
+        key = (verb, group, resource, namespace)
+        if key not in self._allowed:
+            resource, _, subresource = resource.partition("/")
+            attributes = {"verb": verb, "group": group, "namespace": namespace}
+            attributes |= {"resource": resource, "subresource": subresource}
+            spec: dict[str, Any] = {"resourceAttributes": attributes}
+            if self._account:
+                home, name = self._account.split("/")
+                accounts = "system:serviceaccounts"
+                spec["user"] = f"system:serviceaccount:{home}:{name}"
+                spec["groups"] = [accounts, f"{accounts}:{home}", "system:authenticated"]
+            path = f"{_REVIEWS}/{'' if self._account else 'self'}subjectaccessreviews"
+            review = await self._api.json("POST", path, {"spec": spec})
+            self._allowed[key] = review["status"]["allowed"]
+        return self._allowed[key]

@@ -1,0 +1,150 @@
+"""Replays: jobs that are stored for the relay, and so outlive the command that asked for them."""
+
+import secrets
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from kubecourier.broker.log import Log
+from kubecourier.operations.errors import NotStored, OperationError
+from kubecourier.operations.history import locate
+from kubecourier.operations.store import Trigger, names_object, one_object
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.records import Change, Record
+from kubecourier.schemas.state import MAX_JOBS, Control, Job
+
+# Hears how much of how much is done.
+Advance: TypeAlias = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    objects: int
+    gone: str = ""  # says which part of the range is no longer stored
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def require_target(trigger: Trigger, function: str = "") -> None:
+    trigger.require_live()
+    spec = trigger.record.spec
+    if not function and not (spec and spec.target):
+        raise OperationError(
+            f"{trigger} has no target to send events to: give it one, or replay with --function"
+        )
+
+
+async def plan_events(
+    trigger: Trigger,
+    *,
+    since: float | None = None,
+    until: float | None = None,
+    sequence: int | None = None,
+    key: str = "",
+    types: tuple[EventType, ...] = (),
+    function: str = "",
+    advance: Advance = lambda done, total: None,
+) -> Plan:
+    """Count the stored events of a range, and return the job that would send them."""
+    require_target(trigger, function)
+    log, gone = await trigger.log(), ""
+    try:
+        start = await locate(log, since=since, sequence=sequence)
+    except NotStored as error:
+        if error.next_sequence is None:
+            raise
+        start, gone = error.next_sequence, str(error)
+    end = (await log.state()).last_seq
+    if until is not None:
+        end = await log.seek(lambda record: record.time > until) - 1
+
+    first = last = total = 0
+    keys = set()
+    async with aclosing(scan(log, start, end, advance)) as records:
+        async for record in records:
+            if not isinstance(record, Change) or (types and record.type not in types):
+                continue
+            if names_object(key, record.key):
+                first, last, total = first or record.seq, record.seq, total + 1
+                keys.add(record.key)
+    job = Job(
+        id=new_id(),
+        created=time.time(),
+        source="events",
+        log=log.id,
+        first=first,
+        last=last,
+        key=key and one_object(key, keys),
+        types=types,
+        function=function,
+        total=total,
+    )
+    return Plan(job, len(keys), gone)
+
+
+async def plan_current(trigger: Trigger, *, key: str = "", function: str = "") -> Plan:
+    """Return the job that would send each live object's present state."""
+    require_target(trigger, function)
+    log = await trigger.log()
+    end = (await log.state()).last_seq
+    keys = [known for known in (await log.index(end)).objects if names_object(key, known)]
+    job = Job(
+        id=new_id(),
+        created=time.time(),
+        source="current",
+        log=log.id,
+        first=1,
+        last=end,
+        key=key and one_object(key, keys),
+        function=function,
+        total=len(keys),
+    )
+    return Plan(job, len(keys))
+
+
+async def scan(log: Log, start: int, end: int, advance: Advance) -> AsyncGenerator[Record, None]:
+    """Yield a range's records without their payloads, and tell how far that has come."""
+    async with aclosing(log.read(start, end, bodies=False)) as batches:
+        async for batch in batches:
+            for record, _ in batch:
+                yield record
+            advance(record.seq - start + 1, end - start + 1)
+
+
+async def submit(trigger: Trigger, job: Job) -> None:
+    def add(control: Control) -> Control:
+        if len(control.jobs) >= MAX_JOBS:
+            raise OperationError(
+                f"{trigger} already has {MAX_JOBS} replays: wait for one to end, "
+                f"or run `kubecourier replay {trigger} --cancel`"
+            )
+        return replace(control, jobs=(*control.jobs, job))
+
+    await trigger.ask(add)
+
+
+async def cancel(trigger: Trigger, id: str = "") -> list[Job]:
+    """End the replay of that id, or all of them, and return what was ended."""
+    jobs = (await trigger.control()).jobs
+    ended = [job for job in jobs if id in ("", job.id)]
+    if id and not ended:
+        running = ", ".join(job.id for job in jobs) or "none"
+        raise OperationError(f"{trigger} has no replay {id}: it may have ended. Running: {running}")
+    await trigger.ask(lambda c: replace(c, jobs=tuple(job for job in c.jobs if job not in ended)))
+    return ended
+
+
+async def finished(trigger: Trigger, job: Job) -> int | None:
+    """Return how many of a job's events are finished, or None once the job has ended."""
+    progress = await trigger.progress()
+    if all(other.id != job.id for other in (await trigger.control()).jobs):
+        return None
+    cursor = progress.jobs.get(job.id) if progress else None
+    return cursor.finished if cursor else 0
