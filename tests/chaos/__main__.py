@@ -1,0 +1,89 @@
+"""`make chaos`."""
+
+import asyncio
+import secrets
+import sys
+import time
+
+import click
+import uvloop
+from rich.console import Console
+
+from tests.chaos.run import Options, Run
+from tests.chaos.scenarios import SCENARIOS
+
+COUNT = click.IntRange(min=1)
+SECONDS_BETWEEN_LINES = 15
+
+
+@click.command(context_settings={"show_default": True, "max_content_width": 100})
+@click.option("--seed", type=int, help="Decides the writes and the faults. Default: a new one.")
+@click.option(
+    "--events",
+    type=COUNT,
+    default=Options.events,
+    help="At least this many, not counting triggers that may skip some.",
+)
+@click.option("--faults", type=COUNT, default=Options.faults)
+@click.option("--bridges", type=click.IntRange(1, 5), default=1)
+@click.option("--relays", type=click.IntRange(1, 5), default=1)
+@click.option("--nats-nodes", type=click.Choice([1, 3]), default=1)
+@click.option(
+    "--break",
+    "broken",
+    type=click.Choice(list(SCENARIOS)),
+    help="Break the product in this way, and run the faults that expose it. The run must fail.",
+)
+@click.option(
+    "--scenario",
+    type=click.Choice(list(SCENARIOS)),
+    help="Run the faults of that --break on the sound product. The run must pass.",
+)
+@click.option("--keep", is_flag=True, help="Keep the logs of a run that passes, too.")
+def main(seed, scenario, broken, **options):
+    """Write objects while faults strike, then compare the writes with what the function got.
+
+    All runs on loopback. KUBECOURIER_NATS_SERVER names another nats-server to try.
+    """
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    run = Run(Options(seed, scenario=scenario or broken, broken=broken, **options))
+    click.echo(f"Seed {seed}")
+    try:
+        uvloop.run(_perform(run))
+    finally:
+        click.echo(run.report() if run.phase == "done" else f"Cut short. Logs: {run.folder}")
+    click.secho("Passed" if run.passed else "FAILED", fg="green" if run.passed else "red")
+    sys.exit(not run.passed)
+
+
+async def _perform(run):
+    progress = asyncio.create_task(_show_progress(run))
+    try:
+        await run.perform()
+    finally:
+        progress.cancel()
+
+
+async def _show_progress(run):
+    console = Console(highlight=False)
+    with console.status("") as status:
+        while True:
+            if console.is_terminal:
+                status.update(_progress(run))
+            else:
+                console.print(_progress(run), soft_wrap=True)
+            await asyncio.sleep(0.25 if console.is_terminal else SECONDS_BETWEEN_LINES)
+
+
+def _progress(run):
+    text = f"{time.monotonic() - run.stage.began:4.0f} s  {run.phase}"
+    if run.phase == "starting" or run.options.scenario:
+        return text
+    return (
+        f"{text}: {run.stage.writers.due:,} of {run.options.events:,} events, "
+        f"{run.struck} of {run.options.faults} faults, {len(run.history.calls):,} requests"
+    )
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m tests.chaos")

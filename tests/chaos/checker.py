@@ -1,0 +1,194 @@
+"""Judges a history by guarantees 1 to 4. It shares no code with the product."""
+
+import itertools
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from tests.chaos.explain import BEFORE_ALL, Gap, Sent, explain
+from tests.chaos.history import MODIFIED, Call, Write
+
+# The relays' --timeout. It also bounds how long after a thaw a request can still be on its way.
+TIMEOUT = 4.0
+DEBOUNCE_BOUND = 10
+# The product times its waits by the wall clock, and the history by the monotonic one.
+CLOCK_SLACK = 0.05
+FAULTS = ("lost", "invented", "reordered", "early")
+
+
+@dataclass
+class Violation:
+    kind: str
+    text: str
+    lane: "Lane"
+    step: int  # the place in the object's history around which the evidence lies
+
+
+@dataclass
+class Verdict:
+    violations: list[Violation] = field(default_factory=list)
+    # delivered, repeats, late, merged and skipped
+    counts: Counter = field(default_factory=Counter)
+
+    def count(self, kind):
+        return sum(violation.kind == kind for violation in self.violations)
+
+
+def check(history, triggers):
+    verdict = Verdict()
+    for trigger in triggers:
+        calls = [call for call in history.calls if call.trigger == trigger.name]
+        calls.sort(key=lambda call: call.arrived)
+        gaps = find_gaps(trigger, history.relists, calls)
+        by_name = defaultdict(list)
+        for call in calls:
+            by_name[call.name].append(call)
+        lanes = {
+            name: Lane(trigger, name, [BEFORE_ALL, *history.writes.get(name, [])], by_name[name])
+            for name in sorted({*history.writes, *by_name})
+        }
+        _check_identities(calls, lanes)
+        for lane in lanes.values():
+            lane.judge(gaps, history.freezes)
+            verdict.violations += lane.violations
+            verdict.counts.update(lane.counts)
+    return verdict
+
+
+def find_gaps(trigger, relists, calls):
+    """A list excuses a merge only if a 410 had barred the way on from where this trigger stood."""
+    watched = sorted({0, *(call.version for call in calls if not call.listed)})
+    gaps = set()
+    for relist in relists:
+        if relist.selective == trigger.selective:
+            reached = watched[bisect_right(watched, relist.version) - 1]
+            if barred := [version for version in relist.refused if version >= reached]:
+                gaps.add(Gap(min(barred), relist.version))
+    return sorted(gaps)
+
+
+def _check_identities(calls, lanes):
+    """An id, and a sequence, stand for one event for ever."""
+    by_id, by_sequence = {}, {}
+    for call in calls:
+        identity = (call.id, call.sequence, call.name, call.event)
+        if call.log != calls[0].log:
+            lanes[call.name].accuse("invented", call, "came from a second log")
+        elif by_id.setdefault(call.id, identity) != identity:
+            lanes[call.name].accuse("invented", call, "has the id of another event")
+        elif by_sequence.setdefault(call.sequence, identity) != identity:
+            lanes[call.name].accuse("invented", call, "has the sequence of another event")
+
+
+@dataclass
+class Lane:
+    """One object, as one trigger delivered it."""
+
+    trigger: object
+    name: str
+    writes: list[Write]
+    calls: list[Call]
+    gaps: list[Gap] = field(default_factory=list)
+    violations: list[Violation] = field(default_factory=list)
+    counts: Counter = field(default_factory=Counter)
+
+    def accuse(self, kind, call, text):
+        text = f"{call.event} (sequence {call.sequence}) {text}"
+        self.violations.append(Violation(kind, text, self, call.event.state.step))
+
+    def judge(self, gaps, freezes):
+        self.gaps = gaps
+        self._check_order(freezes)
+        self._check_one_at_a_time()
+        explanation = explain(self.trigger, self.writes, self._sent(freezes), gaps)
+        self._report(explanation)
+        if self.trigger.debounce:
+            self._check_debounce(explanation.matched)
+        if self.trigger.cooldown:
+            self._check_cooldown(explanation.matched, freezes)
+
+    def _sent(self, freezes):
+        attempts = defaultdict(list)
+        for call in self.calls:
+            attempts[call.sequence, call.id].append(call)
+        sent = []
+        for _, calls in sorted(attempts.items()):
+            accepted = sum(call.accepted for call in calls)
+            self.counts.update(delivered=min(accepted, 1), repeats=max(accepted - 1, 0))
+            ended = max(_heard(call, freezes) for call in calls)
+            sent.append(Sent(calls[0], accepted > 0, ended))
+        return sent
+
+    def _check_order(self, freezes):
+        newest = None
+        for call in self.calls:
+            if newest is None or call.sequence >= newest.sequence:
+                newest = call
+            elif self._was_frozen_in_flight(call, freezes):
+                self.counts["late"] += 1
+            else:
+                self.accuse("reordered", call, f"came after {newest.event}")
+
+    def _was_frozen_in_flight(self, call, freezes):
+        """A lane has one request in flight, so a freeze excuses only the next from that relay."""
+        for freeze in freezes:
+            if freeze.sender == call.sender and call.arrived < freeze.ended + TIMEOUT:
+                own = (other for other in self.calls if other.sender == call.sender)
+                if next((other for other in own if other.arrived > freeze.began), None) is call:
+                    return True
+        return False
+
+    def _check_one_at_a_time(self):
+        for earlier, call in itertools.pairwise(self.calls):
+            timed_out = earlier.ended - earlier.arrived > TIMEOUT
+            # Another relay cannot know what its predecessor had in flight.
+            same = call.sender == earlier.sender
+            newer = call.sequence > earlier.sequence
+            if same and newer and call.arrived < earlier.ended and not timed_out:
+                self.accuse("reordered", call, f"came before the answer to {earlier.event}")
+
+    def _report(self, explanation):
+        self.counts.update(merged=explanation.merged, skipped=len(explanation.skipped))
+        lost = {due.event: due for due in explanation.lost}
+        for sent in explanation.invented:
+            call = sent.first
+            if call.event not in lost:
+                self.accuse("invented", call, "was not due")
+            elif call.event.type == "DELETED":
+                self.accuse("invented", call, "is wrongly marked, or out of place")
+            else:
+                self.accuse("reordered", call, "is out of place in the log")
+            lost.pop(call.event, None)
+        for due in lost.values():
+            text = f"{due.event} was never accepted"
+            self.violations.append(Violation("lost", text, self, due.write))
+
+    def _check_debounce(self, matched):
+        quiet = self.trigger.debounce - CLOCK_SLACK
+        for (before, _), (due, sent) in itertools.pairwise(matched):
+            arrived = sent.first.arrived
+            if due.event.type != MODIFIED or arrived - self.writes[due.write].began >= quiet:
+                continue
+            overdue = arrived - self.writes[before.write + 1].began >= DEBOUNCE_BOUND * quiet
+            later = (write for write in self.writes[due.write :] if write.began < arrived)
+            if not overdue and all(self.trigger.view(write.state) for write in later):
+                self.accuse("early", sent.first, "came before the object was quiet")
+
+    def _check_cooldown(self, matched, freezes):
+        for (_, earlier), (_, sent) in itertools.pairwise(matched):
+            apart = sent.first.arrived - earlier.first.arrived
+            if apart < self.trigger.cooldown - CLOCK_SLACK and not self._was_frozen_in_flight(
+                earlier.first, freezes
+            ):
+                self.accuse("early", sent.first, f"came {apart:.2f} s after the one before")
+
+
+def _heard(call, freezes):
+    """When the relay can have heard the answer."""
+    thaws = (
+        freeze.ended
+        for freeze in freezes
+        if freeze.sender == call.sender and call.arrived < freeze.ended
+        if freeze.began < call.ended + TIMEOUT
+    )
+    return max([call.ended, *thaws])

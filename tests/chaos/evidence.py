@@ -1,0 +1,43 @@
+"""Shows a violation with the few writes and calls around it."""
+
+from tests.chaos.checker import FAULTS
+
+STEPS_AROUND = 2
+MOST_CALLS = 12
+
+
+def smallest(verdict, start):
+    """Yields the lines that show, for each kind of violation, the one with the shortest past."""
+    for kind in FAULTS:
+        found = [violation for violation in verdict.violations if violation.kind == kind]
+        if found:
+            yield from describe(min(found, key=lambda violation: violation.step), start)
+
+
+def describe(violation, start):
+    lane = violation.lane
+    steps = range(max(1, violation.step - STEPS_AROUND), violation.step + STEPS_AROUND + 1)
+    writes = lane.writes[steps.start : steps.stop]
+    yield f"{violation.kind}: trigger {lane.trigger.name}, object {lane.name}: {violation.text}"
+    yield "  written:"
+    for step, write in zip(steps, writes, strict=False):
+        yield f"  {write.began - start:8.3f} s  step {step}, version {write.version}: {_of(write)}"
+    for gap in lane.gaps:
+        if any(gap.after < write.version <= gap.until for write in writes):
+            yield f"  a gap after version {gap.after}, until a list at {gap.until}"
+    calls = [call for call in lane.calls if call.event.state.step in steps]
+    yield "  received:" if calls else "  received: nothing of these"
+    for call in calls[:MOST_CALLS]:
+        marks = ", listed" * call.listed + ", unselected" * call.unselected
+        yield (
+            f"  {call.arrived - start:8.3f} s  {call.event}{marks}, id {call.id}, "
+            f"from {call.sender}: {call.status or 'no answer'}"
+        )
+    if len(calls) > MOST_CALLS:
+        yield f"  and {len(calls) - MOST_CALLS} more"
+
+
+def _of(write):
+    if (state := write.state) is None:
+        return "deleted"
+    return f"uid {state.uid[:8]}, port {state.port}, {'' if state.selected else 'not '}selected"

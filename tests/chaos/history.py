@@ -1,0 +1,98 @@
+"""What was seen of a run from outside the product. Times are `time.monotonic()`."""
+
+import zlib
+
+import msgspec
+from msgspec import Struct
+
+STEP = "chaos/step"
+SELECTOR = {"chaos/selected": "yes"}
+ADDED, MODIFIED, DELETED = "ADDED", "MODIFIED", "DELETED"
+
+
+class State(Struct, frozen=True, gc=False):
+    """An object as one write left it."""
+
+    uid: str
+    step: int  # counts the writes to this name, so no two states are alike
+    selected: bool
+    port: int
+    digest: int  # of the whole JSON
+
+    @classmethod
+    def of(cls, service):
+        # The version is left out: a DELETED shows the last state under the deletion's version.
+        metadata = service["metadata"] | {"resourceVersion": ""}
+        whole = msgspec.json.encode(service | {"metadata": metadata}, order="sorted")
+        return cls(
+            uid=metadata["uid"],
+            step=int(metadata["annotations"][STEP]),
+            selected=SELECTOR.items() <= metadata["labels"].items(),
+            port=service["spec"]["ports"][0]["port"],
+            digest=zlib.crc32(whole),
+        )
+
+    def __str__(self):
+        return f"step {self.step}"
+
+
+class Write(Struct, frozen=True, gc=False):
+    """A change that the API server confirmed."""
+
+    version: int
+    state: State | None  # None: deleted
+    began: float
+
+
+class Event(Struct, frozen=True, gc=False):
+    type: str
+    state: State
+    old: State | None = None  # only in the format that has `oldObject`
+
+    def __str__(self):
+        return f"{self.type} {self.state}" + (f" (was {self.old})" if self.old else "")
+
+
+class Call(Struct, kw_only=True, gc=False):
+    """A request that reached the function."""
+
+    trigger: str
+    name: str
+    event: Event
+    version: int
+    id: str
+    log: str
+    sequence: int
+    listed: bool
+    unselected: bool
+    sender: str  # one run of one relay
+    arrived: float
+    ended: float
+    status: int | None  # None: the connection broke
+
+    @property
+    def accepted(self):
+        return self.status == 200
+
+
+class Relist(Struct, frozen=True):
+    """A list that the API server gave a bridge."""
+
+    selective: bool
+    version: int
+    refused: frozenset[int]  # the versions from which it had answered such a watch with 410
+
+
+class Freeze(Struct, frozen=True):
+    sender: str
+    began: float
+    ended: float
+
+
+class History(Struct):
+    writes: dict[str, list[Write]] = {}  # by the object's name
+    calls: list[Call] = []
+    relists: list[Relist] = []
+    freezes: list[Freeze] = []
+    # What is wrong on its face: a request that is no event, a service that crashed.
+    mishaps: list[str] = []

@@ -1,0 +1,162 @@
+"""Everything that a run starts: the servers, the replicas, and a proxy on each connection."""
+
+import asyncio
+import os
+import shutil
+import sys
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import resources
+from pathlib import Path
+
+import yaml
+
+from kubecourier.sandbox import manifests
+from kubecourier.sandbox.control_plane import ControlPlane
+from kubecourier.sandbox.kube import Kube
+from kubecourier.sandbox.nats import NatsCluster, NatsServer
+from kubecourier.sandbox.proxy import TcpProxy
+from kubecourier.sandbox.services import COMMAND, Bridge, Relay
+from tests.chaos.checker import TIMEOUT
+from tests.chaos.function import Door, Function
+from tests.chaos.history import Freeze, History
+from tests.chaos.tap import Tap
+from tests.chaos.triggers import NAMESPACE
+from tests.chaos.writers import Writers
+from tests.support import condition
+
+ROOT = Path(__file__).parents[2]
+# Short, so that watches are renewed and logs are trimmed many times in a run.
+BRIDGE_FLAGS = ("--watch-timeout", "5s", "--retention", "10s")
+PATIENCE = 120
+
+
+class Replica:
+    """A bridge or a relay, with its own connections."""
+
+    def __init__(self, name, process, nats_links, history, *, api_link=None, door=None):
+        self.name, self.process = name, process
+        self.nats_links, self.api_link, self.door = nats_links, api_link, door
+        self.wanted = False  # whether it should be running
+        self._history = history
+        self._runs = 0
+
+    async def start(self):
+        self._runs += 1
+        if self.door:
+            self.door.sender = f"{self.name} run {self._runs}"
+        await self.process.start()
+        self.wanted = True
+        # Only until it listens: to be ready it needs servers that other faults may hold.
+        await self.process.wait_until(self._listens, PATIENCE)
+
+    async def kill(self):
+        self.check_alive()
+        self.wanted = False
+        await self.process.kill()
+
+    async def stop(self):
+        self.check_alive()
+        self.wanted = False
+        await self.process.stop(timeout=PATIENCE)
+        if status := self.process.returncode:
+            self._history.mishaps.append(f"{self.name} ended with status {status} on SIGTERM")
+
+    @asynccontextmanager
+    async def frozen(self):
+        began = time.monotonic()
+        self.process.freeze()
+        try:
+            yield
+        finally:
+            self.process.thaw()
+            if self.door:
+                self._history.freezes.append(Freeze(self.door.sender, began, time.monotonic()))
+
+    def check_alive(self):
+        if self.wanted and not self.process.alive:
+            self.wanted = False
+            status = self.process.returncode
+            self._history.mishaps.append(f"{self.name} ended by itself, with status {status}")
+
+    async def _listens(self):
+        await self.process.get("/healthz")
+        return True
+
+
+class Stage:
+    def __init__(self, options, triggers):
+        self.options, self.triggers = options, triggers
+        self.history = History()
+        self.function = Function(self.history, options.seed)
+        self.began = time.monotonic()
+        self.diary = []
+        self.processes = {}  # by the name under which the log is kept
+        self.stack = AsyncExitStack()
+
+    async def set_up(self):
+        """Returns once each trigger is Ready. Closing `stack` ends all that was started."""
+        enter, options = self.stack.enter_async_context, self.options
+        nats = await enter(NatsCluster() if options.nats_nodes > 1 else NatsServer())
+        self.nats_nodes = getattr(nats, "nodes", [nats])
+        self.control_plane = await enter(ControlPlane())
+        self.processes |= {node.name: node for node in self.nats_nodes}
+        self.processes["kube-apiserver"] = self.control_plane.apiserver
+        self.tap = await enter(Tap(self.control_plane, self.history))
+
+        kube = await enter(Kube.connect(self.control_plane.kubeconfig))
+        await kube.create_namespace(NAMESPACE)
+        await kube.install_crd(manifests.fission_crd())
+        crd = resources.files("kubecourier.schemas") / "crd.yaml"
+        await kube.install_crd(yaml.safe_load(crd.read_text()))
+        self.writers = Writers(kube, self.history, self.triggers)
+        await self.writers.populate()
+
+        # The last of each role is a spare, which runs only while it has joined.
+        self.bridges = [await self._bridge(number) for number in range(options.bridges + 1)]
+        self.relays = [await self._relay(number) for number in range(options.relays + 1)]
+        self.processes |= {each.name: each.process for each in self.replicas}
+        await asyncio.gather(*(each.start() for each in self.bridges[:-1] + self.relays[:-1]))
+        for trigger in [await kube.create(trigger.manifest()) for trigger in self.triggers]:
+            await condition(kube, trigger, timeout=PATIENCE)
+
+    @property
+    def replicas(self):
+        return self.bridges + self.relays
+
+    def note(self, text):
+        clock = time.strftime("%H:%M:%S", time.gmtime())
+        self.diary.append(f"{clock} {time.monotonic() - self.began:8.3f} s  {text}")
+
+    def keep_logs(self, folder):
+        (folder / "faults.log").write_text("".join(f"{line}\n" for line in self.diary))
+        for name, process in self.processes.items():
+            if process.log_path.exists():
+                shutil.copy(process.log_path, folder / f"{name}.log")
+
+    async def _bridge(self, number):
+        api_link = await self.stack.enter_async_context(TcpProxy(self.tap.url))
+        links, common = await self._connect()
+        kubeconfig = self.control_plane.kubeconfig_for(server=api_link.url)
+        copies = ("--stream-replicas", str(len(self.nats_nodes)))
+        bridge = Bridge(*BRIDGE_FLAGS, *copies, kubeconfig=kubeconfig, **common)
+        self.stack.push_async_callback(bridge.close)
+        return Replica(f"bridge-{number}", bridge, links, self.history, api_link=api_link)
+
+    async def _relay(self, number):
+        door = await self.stack.enter_async_context(Door(self.function))
+        links, common = await self._connect()
+        timeout = ("--timeout", f"{TIMEOUT:g}s")
+        relay = Relay(*timeout, router_url=door.url, secret=door.secret, **common)
+        self.stack.push_async_callback(relay.close)
+        return Replica(f"relay-{number}", relay, links, self.history, door=door)
+
+    async def _connect(self):
+        """Returns new links to NATS, and the keywords of a service that uses them."""
+        enter = self.stack.enter_async_context
+        links = [await enter(TcpProxy(node.url)) for node in self.nats_nodes]
+        keywords = {"nats_url": ",".join(link.url for link in links), "command": COMMAND}
+        if self.options.broken:
+            keywords["command"] = (sys.executable, "-m", "tests.chaos.breaks", self.options.broken)
+            keywords["env"] = {"PYTHONPATH": os.fspath(ROOT)}
+        return links, keywords

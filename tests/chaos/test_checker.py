@@ -1,0 +1,202 @@
+"""The checker, on histories small enough to judge by eye."""
+
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from tests.chaos import evidence
+from tests.chaos.checker import TIMEOUT, check
+from tests.chaos.history import Call, Event, Freeze, History, Relist, State, Write
+from tests.chaos.stage import ROOT
+from tests.chaos.triggers import TRIGGERS
+
+TYPES = {"A": "ADDED", "M": "MODIFIED", "D": "DELETED"}
+
+
+def history(trigger, written, received, *, gaps=(), freezes=(), times=None):
+    """Step n is written at second n, and has version 10n.
+
+    A write is a port, with `-` if it is not selected, or `x` for a deletion. A call is like `M3`
+    (MODIFIED to step 3), with `<2` for its oldObject, and then marks: `!` failed, `*` listed,
+    `u` unselected, `b` from another relay, `+` under a second id. Calls are 100 s apart, unless
+    `times` says when they came. A gap is the refused version and that of the list.
+    """
+    states, uid = [None], 0
+    for step, word in enumerate(written.split(), 1):
+        uid += word == "x"
+        port = 0 if word == "x" else int(word)
+        states.append(State(f"uid-{uid}", step, port > 0, abs(port), 0) if port else None)
+    calls = []
+    for place, word in enumerate(received.split()):
+        type, step = TYPES[word[0]], int(word[1])
+        old = states[int(word[3])] if "<" in word else None
+        sequence = 10 * step + 5 * (type == "DELETED") + ("+" in word)
+        arrived = times[place] if times else 100 * (place + 1)
+        call = Call(
+            trigger=trigger,
+            name="a",
+            event=Event(type, states[step], old),
+            version=10 * (step + (type == "DELETED" and "*" not in word)),
+            id=f"id-{sequence}",
+            log="log",
+            sequence=sequence,
+            listed="*" in word,
+            unselected="u" in word,
+            sender="b" if "b" in word else "a",
+            arrived=arrived,
+            ended=arrived + 0.01,
+            status=500 if "!" in word else 200,
+        )
+        calls.append(call)
+    selective = TRIGGERS[trigger].selective
+    return History(
+        writes={"a": [Write(10 * step, state, step) for step, state in enumerate(states)][1:]},
+        calls=calls,
+        relists=[Relist(selective, until, frozenset([after])) for after, until in gaps],
+        freezes=[Freeze("a", *span) for span in freezes],
+    )
+
+
+def judge(history):
+    """What the verdict holds besides deliveries, such as `1 lost`."""
+    verdict = check(history, [TRIGGERS[history.calls[0].trigger]])
+    counts = verdict.counts.copy()
+    counts.update(violation.kind for violation in verdict.violations)
+    del counts["delivered"]
+    return ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()) if count)
+
+
+@pytest.mark.parametrize(
+    ("trigger", "written", "received", "outcome"),
+    [
+        ("plain", "1 2 x 1", "A1 M2 D2 A4", ""),
+        ("plain", "1 2 3", "A1 M2! M2 M2 M3", "1 repeats"),
+        ("plain", "1 2 3", "A1 M3", "1 lost"),
+        ("plain", "1 2 3", "A1 M2! M3", "1 lost"),
+        ("plain", "1 2 x", "A1 M2", "1 lost"),
+        ("plain", "1 2 3", "A1 M3*", "1 lost"),
+        ("plain", "1 2", "A1 M2 M2+", "1 invented"),
+        ("plain", "1 2", "A1 M2 A2+*", "1 invented"),
+        ("plain", "1 2", "A1 M2 D2!", "1 invented"),
+        ("plain", "1 2 3", "A1 M3 M2", "1 reordered"),
+        ("plain", "1 2 3", "A1 M2 M3 M2!", "1 reordered"),
+        ("plain", "1 x", "A1 D1u", "1 invented"),
+        ("selected", "1 -1 -2 2", "A1 D1u A4", ""),
+        ("selected", "1 -1 -2", "A1 D1u M3", "1 invented"),
+        ("selected", "1 -1", "A1 D1", "1 invented"),
+        ("selected", "1 -1 x", "A1 D1", ""),
+        ("change", "1 2 x", "A1 M2<1 D2<2", ""),
+        ("on-change", "1 1 2", "A1 M3<2", ""),
+        ("on-change", "1 1 2", "A1 M3<1", "1 invented, 1 lost"),
+        ("on-change", "1 1 2", "A1 M2<1 M3<2", "1 invented"),
+        ("when", "5 3 4", "A1 M3", ""),
+        ("when", "5 3 4", "A1", "1 lost"),
+        ("latest-only", "1 2 3 4", "A1 M2<1! M4<3", "2 skipped"),
+        ("latest-only", "1 2 3", "A1 M2<1", "1 lost"),
+        ("latest-only", "1 2 x", "A1 D2<2", "1 lost"),
+        ("latest-only", "1 2", "M2<1", "1 lost"),
+    ],
+)
+def test_without_a_gap(trigger, written, received, outcome):
+    assert judge(history(trigger, written, received)) == outcome
+
+
+@pytest.mark.parametrize(
+    ("trigger", "written", "received", "gaps", "outcome"),
+    [
+        ("plain", "1 2 3 4", "A1 M4*", [(15, 45)], "2 merged"),
+        ("plain", "1 2 3 x", "A1 D1*", [(15, 45)], "2 merged"),
+        ("plain", "1 2 x 1", "A1 D1* A4*", [(15, 45)], "1 merged"),
+        ("plain", "1 x 1 x", "A1 D1", [(25, 45)], "2 merged"),
+        ("plain", "1 2 3 4 5", "A1 M3* M5*", [(15, 35), (15, 55)], "2 merged"),
+        ("selected", "1 -1 2", "A1 M3*", [(15, 35)], "1 merged"),
+        ("on-change", "1 2 1 3", "A1 M4<3", [(15, 35)], "2 merged"),
+        ("when", "5 1 2", "A1", [(15, 35)], "1 merged"),
+        # The net change is due all the same.
+        ("plain", "1 2 3", "A1", [(15, 35)], "1 lost, 1 merged"),
+        ("plain", "1 2 x", "A1", [(15, 35)], "1 lost, 1 merged"),
+        # What happened before the gap, or after it, cannot hide in it.
+        ("plain", "1 2 3 4", "A1 M4*", [(25, 45)], "1 lost, 1 merged"),
+        ("plain", "1 2 3 4", "A1 M4*", [(15, 35)], "1 lost, 1 merged"),
+        # A watch brought step 4, so no list did.
+        ("plain", "1 2 3 4", "A1 M4", [(15, 45)], "2 lost"),
+        # The trigger had watched beyond the refused version, so that 410 was not its own.
+        ("plain", "1 2 3 4", "A1 M2 M4*", [(15, 45)], "1 lost"),
+    ],
+)
+def test_only_a_real_gap_excuses_a_merge(trigger, written, received, gaps, outcome):
+    assert judge(history(trigger, written, received, gaps=gaps)) == outcome
+
+
+def test_a_gap_in_another_scope_excuses_nothing():
+    found = history("plain", "1 2 3", "A1 M3*", gaps=[(15, 35)])
+    found.relists = [replace(relist, selective=True) for relist in found.relists]
+    assert judge(found) == "1 lost"
+
+
+@pytest.mark.parametrize(
+    ("received", "times", "freeze", "outcome"),
+    [
+        ("A1 M2b M3b M4b M2", [5, 7, 8, 9, 10], (6, 10), "1 late, 1 repeats"),
+        ("A1 M2b M3b M4b M2 M3", [5, 7, 8, 9, 10, 11], (6, 10), "1 late, 1 reordered, 2 repeats"),
+        ("A1 M2b M3b M4b M2", [5, 7, 8, 9, 11 + TIMEOUT], (6, 10), "1 reordered, 1 repeats"),
+        ("A1 M2b M3b M4b M2b", [5, 7, 8, 9, 10], (6, 10), "1 reordered, 1 repeats"),
+        ("A1 M2b M3b M4b M2", [5, 7, 8, 9, 10], (11, 12), "1 reordered, 1 repeats"),
+    ],
+)
+def test_a_freeze_excuses_one_late_request(received, times, freeze, outcome):
+    assert judge(history("plain", "1 2 3 4", received, times=times, freezes=[freeze])) == outcome
+
+
+@pytest.mark.parametrize(("running", "outcome"), [(1, "1 reordered"), (TIMEOUT + 1, "")])
+def test_only_a_timeout_excuses_two_requests_at_once(running, outcome):
+    found = history("plain", "1 2", "A1 M2", times=[5, 5.5])
+    found.calls[0].ended = 5 + running
+    assert judge(found) == outcome
+
+
+@pytest.mark.parametrize(
+    ("trigger", "written", "received", "times", "outcome"),
+    [
+        ("debounce", "1 2", "A1 M2", [1, 2.6], ""),
+        ("debounce", "1 2", "A1 M2", [1, 2.1], "1 early"),
+        ("debounce", "1 2 x", "A1 M2 D2", [1, 3.1, 3.2], ""),
+        ("debounce", "1 2 3 4 5 6 7", "A1 M7", [1, 7.1], "5 skipped"),
+        ("cooldown", "1 2 3 4", "A1 M4", [1.5, 4], "2 skipped"),
+        ("cooldown", "1 2 3 4", "A1", [1.5], "1 lost, 2 skipped"),
+        ("cooldown", "1 2", "A1 M2", [1, 2], "1 early"),
+        ("cooldown", "1 2", "A1!", [1], "1 lost, 1 skipped"),
+    ],
+)
+def test_the_times_of_debounce_and_cooldown(trigger, written, received, times, outcome):
+    assert judge(history(trigger, written, received, times=times)) == outcome
+
+
+@pytest.mark.parametrize("change", [{"id": "id-10"}, {"sequence": 10}, {"log": "another"}])
+def test_an_identity_is_never_reused(change):
+    found = history("plain", "1 2", "A1 M2")
+    found.calls[1] = replace(found.calls[1], **change)
+    assert judge(found) == "1 invented"
+
+
+def test_a_damaged_body_is_not_the_event():
+    found = history("plain", "1", "A1")
+    found.calls[0].event = Event("ADDED", replace(found.calls[0].event.state, digest=1))
+    assert judge(found) == "1 invented, 1 lost"
+
+
+def test_the_evidence_is_the_first_fault_and_its_surroundings():
+    found = history("plain", "1 2 3 4 5 6 7 8 9", "A1 M3 M4 M5 M6 M7 M9")
+    lines = list(evidence.smallest(check(found, [TRIGGERS["plain"]]), start=0))
+    assert lines[0] == "lost: trigger plain, object a: MODIFIED step 2 was never accepted"
+    assert "step 4" in lines[-1]
+    assert not any("step 5" in line for line in lines)
+
+
+def test_the_checker_imports_nothing_of_the_product():
+    code = "import sys, tests.chaos.checker, tests.chaos.triggers; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    ours = {name for name in modules if name.startswith("kubecourier.")}
+    assert ours == {"kubecourier.sandbox", "kubecourier.sandbox.manifests"}

@@ -1,0 +1,87 @@
+"""The triggers of a run: each as a manifest, and again as the rules that the checker applies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kubecourier.sandbox import manifests
+from tests.chaos.history import ADDED, DELETED, MODIFIED, SELECTOR, Event, State
+
+NAMESPACE = "chaos"
+
+
+@dataclass(frozen=True)
+class Trigger:
+    name: str
+    fission: bool = False
+    selective: bool = False
+    shows_old: bool = False
+    filter: dict = field(default_factory=dict)
+    keeps: Callable[[State, State], bool] = lambda old, new: True  # `filter`, on a MODIFIED
+    latest_only: bool = False
+    debounce: float = 0
+    cooldown: float = 0
+
+    @property
+    def skips(self):
+        return bool(self.latest_only or self.debounce or self.cooldown)
+
+    def events(self, old, new):
+        """What is due when an object goes from one state to another. None is no object."""
+        old, new = self.view(old), self.view(new)
+        if old == new:
+            return []
+        if old and new and old.uid == new.uid:
+            return [self._event(MODIFIED, new, old)] if self.keeps(old, new) else []
+        gone = [self._event(DELETED, old, old)] if old else []
+        return gone + ([self._event(ADDED, new, None)] if new else [])
+
+    def view(self, state):
+        return state if state and (state.selected or not self.selective) else None
+
+    def _event(self, type, state, old):
+        return Event(type, state, old if self.shows_old else None)
+
+    def manifest(self):
+        if self.fission:
+            return manifests.fission_trigger(
+                NAMESPACE,
+                self.name,
+                type="Service",
+                selector=SELECTOR if self.selective else None,
+                annotations={"kubecourier.io/concurrency": "8"} if self.selective else {},
+            )
+        format = "change" if self.shows_old else "object"
+        target = {"function": {"name": self.name}, "format": format}
+        spec = {"resource": "services", "target": target, "delivery": {}, **self.filter}
+        if self.selective:
+            spec["selector"] = {"matchLabels": SELECTOR}
+        if self.latest_only:
+            spec["delivery"]["latestOnly"] = True
+        if self.debounce:
+            spec["delivery"]["debounce"] = f"{self.debounce * 1000:.0f}ms"
+        if self.cooldown:
+            spec["delivery"]["cooldown"] = {"for": f"{self.cooldown * 1000:.0f}ms"}
+        trigger = manifests.manifest("kubecourier.io/v1", "WatchTrigger", NAMESPACE, self.name)
+        return trigger | {"spec": spec}
+
+
+RISING = "type != 'MODIFIED' || object.spec.ports[0].port > oldObject.spec.ports[0].port"
+
+TRIGGERS = {
+    trigger.name: trigger
+    for trigger in [
+        Trigger("plain", fission=True),
+        Trigger("selected", fission=True, selective=True),
+        Trigger("change", shows_old=True),
+        Trigger(
+            "on-change",
+            shows_old=True,
+            filter={"onChange": ["spec"]},
+            keeps=lambda old, new: new.port != old.port,
+        ),
+        Trigger("when", filter={"when": RISING}, keeps=lambda old, new: new.port > old.port),
+        Trigger("latest-only", selective=True, shows_old=True, latest_only=True),
+        Trigger("debounce", selective=True, debounce=0.5),
+        Trigger("cooldown", selective=True, cooldown=2),
+    ]
+}
