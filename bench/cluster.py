@@ -23,7 +23,6 @@ from bench.usage import Meter
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube, KubeError
-from kubecourier.sandbox.manifests import Manifest
 
 T = TypeVar("T")
 
@@ -77,7 +76,7 @@ class Cluster(ControlPlane):
             raise_for_status=True,
         )
 
-    async def seed(self, count: int, shape: Callable[[str], Manifest] = pods.typical) -> Pods:
+    async def seed(self, count: int, shape: pods.Shape = pods.typical) -> Pods:
         """Makes a namespace with so many pods."""
         namespace = f"bench-{next(self._serial)}"
         await self.kube.create_namespace(namespace)

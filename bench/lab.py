@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from bench.cluster import Cluster, Pods
+from bench.pods import Shape, typical
 from bench.report import number
 from bench.results import Result
 from bench.sides import PRODUCT, Peer, Product, Side
@@ -22,7 +23,7 @@ class Lab:
     profile: Path | None = None
     _began: float = field(default_factory=time.monotonic)
     _cluster: Cluster | None = None
-    _pods: dict[int, Pods] = field(default_factory=dict)
+    _pods: dict[tuple[int, Shape], Pods] = field(default_factory=dict)
 
     def count(self, full: int) -> int:
         return max(2, round(full * self.scale))
@@ -35,13 +36,13 @@ class Lab:
             self._cluster = await self.stack.enter_async_context(Cluster())
         return self._cluster
 
-    async def pods(self, count: int) -> Pods:
-        """Pods of 5 KB, seeded once. A scenario may change them, but not delete them."""
-        if count not in self._pods:
+    async def pods(self, count: int, shape: Shape = typical) -> Pods:
+        """Seeded once. A scenario may change them, but not delete them."""
+        if (count, shape) not in self._pods:
             cluster = await self.cluster()
             self.say(f"seeding {count:,} pods")
-            self._pods[count] = await cluster.seed(count)
-        return self._pods[count]
+            self._pods[count, shape] = await cluster.seed(count, shape)
+        return self._pods[count, shape]
 
     async def product(self, pods: Pods, delay: float = 0) -> Product:
         return Product(await self.cluster(), pods.namespace, delay, self.profile)

@@ -1,9 +1,16 @@
 """The pods that are watched."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.manifests import Manifest
 
+Shape: TypeAlias = Callable[[str], Manifest]
+
 SERVICES = ("ads", "cart", "catalog", "currency", "email", "fraud", "ledger", "payment", "tax")
+# One empty entry asks the API server to keep no record of managed fields.
+UNMANAGED: list[Manifest] = [{}]
 
 
 def name(index: int) -> str:
@@ -13,8 +20,16 @@ def name(index: int) -> str:
 
 def small(namespace: str) -> Manifest:
     """About 1 KB, as the API server returns it."""
-    # One empty entry asks the API server to drop its record of managed fields.
-    return manifests.pod(namespace, name(0), managedFields=[{}])
+    return manifests.pod(namespace, name(0), size=290, managedFields=UNMANAGED)
+
+
+def padded(namespace: str) -> Manifest:
+    """About 5 KB, and cheap to change.
+
+    The API server takes a whole core to patch 100 typical pods a second, and its queue would then
+    be all that latency shows.
+    """
+    return manifests.pod(namespace, name(0), size=4300, managedFields=UNMANAGED)
 
 
 def typical(namespace: str) -> Manifest:

@@ -16,7 +16,7 @@ STATES = 10
 async def run(lab: Lab) -> Result:
     """A backlog of 200,000 events of 1 KB: that all arrive, and in how much memory."""
     cluster = await lab.cluster()
-    pods = await cluster.seed(lab.count(PODS), shapes.small)
+    pods = await lab.pods(lab.count(PODS), shapes.small)
     events = TRIGGERS * pods.count * STATES
     result = Result(
         f"A backlog of {events:,} events of {pods.size / 1000:.1f} KB, over {TRIGGERS} triggers"

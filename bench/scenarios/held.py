@@ -16,7 +16,8 @@ BEFORE, FAILING, HEALED = "none failing", "other objects, while one fails", "the
 
 async def run(lab: Lab) -> Result:
     """20,000 events behind one failing object: the others' latency, then order."""
-    pods, held, changes = await lab.pods(latency.PODS), lab.count(HELD), lab.count(CHANGES)
+    pods = await lab.pods(latency.PODS, shapes.padded)
+    held, changes = lab.count(HELD), lab.count(CHANGES)
     others, written = range(1, pods.count), latency.WARM_UP + changes
     result = Result(f"{held:,} events held behind one failing object")
     for _ in range(lab.runs):

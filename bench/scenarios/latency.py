@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
+from bench import pods as shapes
 from bench.cluster import Pods
 from bench.lab import Lab
 from bench.results import P50, P99, Result
@@ -18,7 +19,7 @@ WARM_UP = 50
 
 async def run(lab: Lab) -> Result:
     """100 changes a second: write-to-POST latency beside kopf and Watch.stream."""
-    pods, changes = await lab.pods(PODS), lab.count(CHANGES)
+    pods, changes = await lab.pods(PODS, shapes.padded), lab.count(CHANGES)
     result = Result(f"From write to POST, over {changes:,} changes at {PER_SECOND} a second")
     for _ in range(lab.runs):
         for name in (PRODUCT, KOPF, WATCH_LOOP):
