@@ -1,9 +1,11 @@
 """A plain-HTTP proxy to the real API server, which records requests and can answer some itself."""
 
+import asyncio
 import json
 import ssl
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import Any
 
 import aiohttp
 from aiohttp import web
@@ -71,6 +73,7 @@ class ApiProxy(RecordingServer):
         self._target = target
         self._tls = tls
         self._rules: list[Rule] = []
+        self._open: dict[asyncio.Task[Any], Request] = {}
         self._http = aiohttp.ClientSession(
             # Each watch keeps a connection for as long as its client wants.
             connector=aiohttp.TCPConnector(limit=0),
@@ -88,20 +91,28 @@ class ApiProxy(RecordingServer):
         self._rules.append(Rule(when, behaviour, times))
         return self._rules[-1]
 
-    def cut(self) -> None:
-        """Breaks the requests in progress, watches above all."""
-        for handler in self._handlers:
-            handler.cancel()
+    def clear(self) -> None:
+        """Removes every rule."""
+        self._rules.clear()
+
+    def cut(self, when: Predicate | None = None) -> None:
+        """Breaks the requests in progress, or those of them that match: watches above all."""
+        for handler, request in self._open.items():
+            if when is None or when(request):
+                handler.cancel()
 
     async def _handle(self, request: Request, raw: web.BaseRequest) -> web.StreamResponse:
-        if rule := next((rule for rule in self._rules if rule.applies(request)), None):
-            rule.hits += 1
-            if answer := await choose(rule.behaviour, request):
-                return await self._answer(request, raw, answer)
+        self._open[raw.task] = request
         try:
+            if rule := next((rule for rule in self._rules if rule.applies(request)), None):
+                rule.hits += 1
+                if answer := await choose(rule.behaviour, request):
+                    return await self._answer(request, raw, answer)
             return await self._forward(request, raw)
         except aiohttp.ClientError:
             return hang_up(raw)
+        finally:
+            del self._open[raw.task]
 
     async def _forward(self, request: Request, raw: web.BaseRequest) -> web.StreamResponse:
         async with self._http.request(
