@@ -42,7 +42,20 @@ PINS = {
     "actionlint": Pin("actionlint", "1.7.12"),
 }
 LINUX_ONLY = {"etcd", "kube-apiserver"}
-NATS_RELEASES = "https://github.com/nats-io/nats-server/releases/download"
+# Where Debian's build cannot be had: the makers' repository, list of checksums and archive.
+GITHUB = "https://github.com"
+RELEASES = {
+    "nats-server": (
+        "nats-io/nats-server",
+        "SHA256SUMS",
+        "nats-server-v{version}-{system}-{machine}",
+    ),
+    "promtool": (
+        "prometheus/prometheus",
+        "sha256sums.txt",
+        "prometheus-{version}.{system}-{machine}",
+    ),
+}
 
 
 def cache_dir() -> Path:
@@ -134,11 +147,7 @@ async def _install(name: str) -> None:
 async def _fetch(name: str, work: Path) -> Path:
     if not PINS[name].from_debian:
         return await _from_conda_forge(name, work)
-    if program := await _from_apt(name, work):
-        return program
-    if name == "nats-server":
-        return await _from_nats_release(work)
-    raise _unsupported(name)
+    return await _from_apt(name, work) or await _from_release(name, work)
 
 
 @asynccontextmanager
@@ -203,30 +212,32 @@ async def _from_apt(name: str, work: Path) -> Path | None:
     return next(work.glob(f"root/usr/*bin/{name}"))
 
 
-async def _from_nats_release(work: Path) -> Path:
-    version = PINS["nats-server"].version
+async def _from_release(name: str, work: Path) -> Path:
+    repository, checksums, pattern = RELEASES[name]
+    version = PINS[name].version
     machine = platform.machine()
     machine = {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
-    stem = f"nats-server-v{version}-{platform.system().lower()}-{machine}"
+    stem = pattern.format(version=version, system=platform.system().lower(), machine=machine)
+    folder = f"{GITHUB}/{repository}/releases/download/v{version}"
 
     async with aiohttp.ClientSession(raise_for_status=True, trust_env=True) as http:
 
         async def download(file: str) -> bytes:
-            async with http.get(f"{NATS_RELEASES}/v{version}/{file}") as response:
+            async with http.get(f"{folder}/{file}") as response:
                 return await response.read()
 
-        lines = (await download("SHA256SUMS")).decode().splitlines()
+        lines = (await download(checksums)).decode().splitlines()
         digest = next((line.split()[0] for line in lines if line.endswith(f"{stem}.tar.gz")), None)
         if digest is None:
-            raise _unsupported("nats-server")
+            raise _unsupported(name)
         archive = await download(f"{stem}.tar.gz")
     if hashlib.sha256(archive).hexdigest() != digest:
         raise ValueError(f"{stem}.tar.gz does not match its published checksum")
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        member = tar.extractfile(f"{stem}/nats-server")
+        member = tar.extractfile(f"{stem}/{name}")
         if member is None:
-            raise ValueError(f"{stem}.tar.gz holds no nats-server")
-        program = work / "nats-server"
+            raise ValueError(f"{stem}.tar.gz holds no {name}")
+        program = work / name
         program.write_bytes(member.read())
     return program
 
