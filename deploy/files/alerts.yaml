@@ -1,0 +1,55 @@
+# The chart fills in the job. Alerts on triggers leave out the pod, so that they outlast a move.
+groups:
+  - name: kubecourier
+    rules:
+      - alert: KubecourierBridgeDown
+        expr: absent(kubecourier_ready{job="JOB", container="bridge"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No bridge is ready, so no change is being stored.
+          description: A bridge's log and its /readyz say why.
+      - alert: KubecourierRelayDown
+        expr: absent(kubecourier_ready{job="JOB", container="relay"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No relay is ready, so no event is being delivered.
+          description: A relay's log and its /readyz say why.
+      - alert: KubecourierTriggerNotReady
+        expr: max by (namespace, trigger) (kubecourier_trigger_ready{job="JOB"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A trigger is not watching.
+          description: Run `kubecourier status {{ $labels.namespace }}/{{ $labels.trigger }}`.
+      - alert: KubecourierBacklogOld
+        expr: >-
+          max by (namespace, trigger) (kubecourier_backlog_age_seconds{job="JOB"}) > 900
+          unless max by (namespace, trigger) (kubecourier_paused{job="JOB"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An event has waited for over 15 minutes.
+          description: Run `kubecourier status {{ $labels.namespace }}/{{ $labels.trigger }}`.
+      - alert: KubecourierPaused
+        expr: max by (namespace, trigger) (kubecourier_paused{job="JOB"}) == 1
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: A trigger has been paused for six hours.
+          description: Run `kubecourier resume {{ $labels.namespace }}/{{ $labels.trigger }}`.
+      - alert: KubecourierDeadLetters
+        expr: max by (namespace, trigger) (kubecourier_dead_letters{job="JOB"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A trigger has dead letters.
+          description: Run `kubecourier dead list {{ $labels.namespace }}/{{ $labels.trigger }}`.
+      - alert: KubecourierWhenFailing
+        expr: sum by (namespace, trigger) (rate(kubecourier_when_errors_total{job="JOB"}[15m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: A trigger's `when` keeps failing, and drops those events.
+          description: Run `kubecourier status {{ $labels.namespace }}/{{ $labels.trigger }}`.

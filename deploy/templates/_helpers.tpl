@@ -1,0 +1,108 @@
+{{/* What every object's name starts with. Short enough for a StatefulSet's pod labels. */}}
+{{- define "kubecourier.name" -}}
+{{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
+{{- $name | replace "." "-" | trunc 45 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* These four take (list $ component). */}}
+{{- define "kubecourier.selector" -}}
+{{- $root := first . -}}
+app.kubernetes.io/name: {{ $root.Chart.Name }}
+app.kubernetes.io/instance: {{ $root.Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "kubecourier.labels" -}}
+{{- $root := first . -}}
+{{ include "kubecourier.selector" . }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+{{- end }}
+
+{{- define "kubecourier.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "kubecourier.name" $root }}-{{ last . }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "kubecourier.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Where a component's pods run, and as whom. */}}
+{{- define "kubecourier.pod" -}}
+{{- $root := first . -}}
+{{- $component := last . -}}
+{{- $values := get $root.Values $component -}}
+{{ include "kubecourier.podBasics" (list $root $values) }}
+{{- $siblings := dict "matchLabels" (include "kubecourier.selector" . | fromYaml) }}
+affinity:
+  {{- with $values.affinity }}
+  {{- toYaml . | nindent 2 }}
+  {{- else }}
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: kubernetes.io/hostname
+          labelSelector: {{ toJson $siblings }}
+  {{- end }}
+topologySpreadConstraints:
+  {{- with $values.topologySpreadConstraints }}
+  {{- toYaml . | nindent 2 }}
+  {{- else }}
+  - topologyKey: topology.kubernetes.io/zone
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector: {{ toJson $siblings }}
+  {{- /* Two NATS pods would lose their quorum with one node. They share one only if there are too few. */}}
+  {{- if eq $component "nats" }}
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: DoNotSchedule
+    nodeTaintsPolicy: Honor
+    labelSelector: {{ toJson $siblings }}
+  {{- end }}
+  {{- end }}
+{{- end }}
+
+{{/* Takes (list $ values-of-a-component). */}}
+{{- define "kubecourier.podBasics" -}}
+{{- $root := first . -}}
+{{- /* A Service named kubecourier-something would set KUBECOURIER_ variables, which are flags. */ -}}
+enableServiceLinks: false
+securityContext:
+  {{- toYaml $root.Values.podSecurityContext | nindent 2 }}
+{{- range $key, $value := merge (pick (last .) "priorityClassName" "nodeSelector" "tolerations") (pick $root.Values "imagePullSecrets") }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A container's image, and all that it may not do. Takes (list $ image). */}}
+{{- define "kubecourier.container" -}}
+{{- $image := last . -}}
+{{- $tag := $image.tag | default (first .).Chart.AppVersion -}}
+image: {{ print $image.repository ($image.digest | empty | ternary (print ":" $tag) (print "@" $image.digest)) | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
+{{/* A variable from a Secret. Takes (list variable secret key). */}}
+{{- define "kubecourier.secretVariable" -}}
+- name: {{ index . 0 }}
+  valueFrom:
+    secretKeyRef:
+      name: {{ index . 1 | quote }}
+      key: {{ index . 2 | quote }}
+{{- end }}
+
+{{/* Keeps an object through `helm uninstall`, and through Argo CD's pruning. */}}
+{{- define "kubecourier.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+{{- end }}

@@ -1,0 +1,58 @@
+{{- define "kubecourier.nats.secret" -}}
+{{ .Values.nats.existingSecret | default (print (include "kubecourier.name" .) "-nats") }}
+{{- end }}
+
+{{/* Every node's URL, with commas. Takes (list $ credentials port). */}}
+{{- define "kubecourier.nats.urls" -}}
+{{- $root := first . -}}
+{{- $name := print (include "kubecourier.name" $root) "-nats" -}}
+{{- $urls := list -}}
+{{- range $node := until (int $root.Values.nats.replicas) -}}
+{{- $urls = append $urls (printf "nats://%s%s-%d.%s:%d" (index $ 1) $name $node $name (index $ 2)) -}}
+{{- end -}}
+{{ join "," $urls }}
+{{- end }}
+
+{{/* JetStream's share of the volume. The rest is for the file system and for Raft's logs. */}}
+{{- define "kubecourier.nats.storeBytes" -}}
+{{- $size := .Values.nats.storage.size -}}
+{{- $unit := get (dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) (trunc -2 $size) -}}
+{{ div (mul (regexFind "^[0-9]+" $size | atoi) $unit 9) 10 }}
+{{- end }}
+
+{{/* The keys of externalNats.existingSecret that are mounted as files, by their variables. */}}
+{{- define "kubecourier.nats.files" -}}
+{{- if not .Values.nats.enabled }}
+{{- range $key, $variable := dict "creds" "CREDS" "tlsCa" "TLS_CA" "tlsCert" "TLS_CERT" "tlsKey" "TLS_KEY" }}
+{{- with get $.Values.externalNats.keys $key }}
+KUBECOURIER_NATS_{{ $variable }}: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* How the bridge and the relay reach NATS. */}}
+{{- define "kubecourier.nats.clientEnv" -}}
+{{- if .Values.nats.enabled -}}
+- name: KUBECOURIER_NATS_URL
+  value: {{ include "kubecourier.nats.urls" (list . "" 4222) }}
+- name: KUBECOURIER_NATS_USER
+  value: kubecourier
+{{ include "kubecourier.secretVariable" (list "KUBECOURIER_NATS_PASSWORD" (include "kubecourier.nats.secret" .) "password") }}
+{{- else -}}
+{{- $external := .Values.externalNats -}}
+- name: KUBECOURIER_NATS_URL
+  value: {{ quote $external.url }}
+- name: KUBECOURIER_PREFIX
+  value: {{ quote $external.prefix }}
+{{- range $what := list "token" "user" "password" }}
+{{- with get $external.keys $what }}
+{{ include "kubecourier.secretVariable" (list (print "KUBECOURIER_NATS_" (upper $what)) $external.existingSecret .) }}
+{{- end }}
+{{- end }}
+{{- range $variable, $key := include "kubecourier.nats.files" . | fromYaml }}
+- name: {{ $variable }}
+  value: /etc/kubecourier/nats/{{ $key }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,69 @@
+{{- /*
+A password made by the template would differ on each render, and lie in Helm's release record.
+So a Job makes it in the cluster. Its account can create a Secret but read none, and goes with it.
+*/}}
+{{- if and .Values.nats.enabled (not .Values.nats.existingSecret) }}
+{{- $this := list . "password" }}
+{{- $name := print (include "kubecourier.name" .) "-password" }}
+{{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $metadata := merge (include "kubecourier.metadata" $this | fromYaml) (dict "annotations" $hook) }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ quote .Release.Namespace }}
+---
+{{- $_ := set $hook "helm.sh/hook-weight" "1" }}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- merge (include "kubecourier.metadata" $this | fromYaml) (dict "annotations" $hook) | toYaml | nindent 2 }}
+spec:
+  activeDeadlineSeconds: 300
+  ttlSecondsAfterFinished: 3600
+  template:
+    metadata:
+      labels:
+        {{- merge (include "kubecourier.labels" $this | fromYaml) (dict "sidecar.istio.io/inject" "false") | toYaml | nindent 8 }}
+      {{- /* A mesh's sidecar would keep the Job from ending. */}}
+      annotations:
+        linkerd.io/inject: disabled
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ $name }}
+      automountServiceAccountToken: true
+      {{- include "kubecourier.podBasics" (list . .Values.bridge) | nindent 6 }}
+      containers:
+        - name: password
+          {{- include "kubecourier.container" (list . .Values.image) | nindent 10 }}
+          command:
+            - python
+            - -c
+            - {{ .Files.Get "files/create_password.py" | toYaml | indent 12 | trim }}
+          args: [/var/run/secrets/kubernetes.io/serviceaccount, {{ include "kubecourier.nats.secret" . }}]
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {memory: 64Mi}
+{{- end }}

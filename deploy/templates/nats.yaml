@@ -1,0 +1,143 @@
+{{- define "kubecourier.nats.config" -}}
+single.conf: |
+  server_name: $SERVER_NAME
+  listen: "0.0.0.0:4222"
+  http: "0.0.0.0:8222"
+  authorization { user: kubecourier, password: $QUOTED_PASSWORD }
+  jetstream {
+    store_dir: "/data"
+    max_memory_store: 0
+    max_file_store: {{ include "kubecourier.nats.storeBytes" . }}
+    {{- with .Values.nats.syncInterval }}
+    sync_interval: {{ quote . }}
+    {{- end }}
+  }
+cluster.conf: |
+  include ./single.conf
+  cluster {
+    name: kubecourier
+    listen: "0.0.0.0:6222"
+    no_advertise: true
+    authorization { user: route, password: $QUOTED_ROUTE_PASSWORD }
+    routes: $ROUTES
+  }
+{{- end }}
+
+{{- if .Values.nats.enabled }}
+{{- $nats := .Values.nats }}
+{{- $this := list . "nats" }}
+{{- $name := print (include "kubecourier.name" .) "-nats" }}
+{{- $secret := include "kubecourier.nats.secret" . }}
+{{- $clustered := gt (int $nats.replicas) 1 }}
+{{- $mode := $clustered | ternary "cluster" "single" }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "kubecourier.metadata" $this | nindent 2 }}
+data:
+  {{- include "kubecourier.nats.config" . | nindent 2 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "kubecourier.metadata" $this | nindent 2 }}
+spec:
+  clusterIP: None
+  {{- /* No node is ready until it has found the others. */}}
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "kubecourier.selector" $this | nindent 4 }}
+  ports:
+    - {name: client, port: 4222, targetPort: client, protocol: TCP, appProtocol: tcp}
+    - {name: route, port: 6222, targetPort: route, protocol: TCP, appProtocol: tcp}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "kubecourier.metadata" $this | nindent 2 }}
+spec:
+  replicas: {{ $nats.replicas }}
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Retain, whenScaled: Retain}
+  selector:
+    matchLabels:
+      {{- include "kubecourier.selector" $this | nindent 6 }}
+  template:
+    metadata:
+      {{- /* Without the version, so that an upgrade of kubecourier does not restart NATS. */}}
+      labels:
+        {{- merge (include "kubecourier.selector" $this | fromYaml) $nats.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/config" (include "kubecourier.nats.config" . | sha256sum)) $nats.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
+      {{- include "kubecourier.pod" $this | nindent 6 }}
+      containers:
+        - name: nats
+          {{- include "kubecourier.container" (list . $nats.image) | nindent 10 }}
+          args: [--config, /etc/nats/{{ $mode }}.conf]
+          env:
+            - name: SERVER_NAME
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            {{- /* NATS parses a variable's value: unquoted, a password such as 1k is a number. */}}
+            {{- include "kubecourier.secretVariable" (list "PASSWORD" $secret "password") | nindent 12 }}
+            - name: QUOTED_PASSWORD
+              value: "'$(PASSWORD)'"
+            {{- if $clustered }}
+            {{- include "kubecourier.secretVariable" (list "ROUTE_PASSWORD" $secret "route-password") | nindent 12 }}
+            - name: QUOTED_ROUTE_PASSWORD
+              value: "'$(ROUTE_PASSWORD)'"
+            - name: ROUTES
+              value: {{ include "kubecourier.nats.urls" (list . "route:$(ROUTE_PASSWORD)@" 6222) | splitList "," | toJson | squote }}
+            {{- end }}
+            {{- with $nats.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: client, containerPort: 4222, protocol: TCP}
+            - {name: route, containerPort: 6222, protocol: TCP}
+            - {name: monitor, containerPort: 8222, protocol: TCP}
+          {{- /* A rolling restart goes on only once this node has caught up with every stream. */}}
+          startupProbe:
+            httpGet: {path: /healthz, port: monitor}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 900
+          livenessProbe:
+            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
+            periodSeconds: 30
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: "/healthz?js-server-only=true", port: monitor}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml $nats.resources | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/nats, readOnly: true}
+            - {name: {{ $mode }}, mountPath: /data}
+      volumes:
+        - name: config
+          configMap: {name: {{ $name }}}
+  volumeClaimTemplates:
+    {{- /* Named for the mode, so that a cluster never opens a single node's store. */}}
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: {{ $mode }}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with $nats.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ $nats.storage.size }}
+{{- if $clustered }}
+---
+{{ include "kubecourier.budget" $this }}
+{{- end }}
+{{- end }}

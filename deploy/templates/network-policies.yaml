@@ -1,0 +1,92 @@
+{{- /* One peer of a rule: the pods of a component. Takes (list $ component). */}}
+{{- define "kubecourier.peer" -}}
+- podSelector:
+    matchLabels:
+      {{- include "kubecourier.selector" . | nindent 6 }}
+{{- end }}
+
+{{- /* To any address, since a node-local cache is not a pod. */}}
+{{- define "kubecourier.dnsRule" -}}
+- ports:
+    - {port: 53, protocol: UDP}
+    - {port: 53, protocol: TCP}
+{{- end }}
+
+{{- $policy := .Values.networkPolicy }}
+{{- if $policy.enabled }}
+{{- range $component := list "bridge" "relay" }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "kubecourier.metadata" (list $ $component) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "kubecourier.selector" (list $ $component) | nindent 6 }}
+  policyTypes: [Ingress{{ if $policy.restrictEgress }}, Egress{{ end }}]
+  {{- /* A rule with an empty `from` would admit everyone. */}}
+  {{- with $policy.metricsFrom }}
+  ingress:
+    - from:
+        {{- toYaml . | nindent 8 }}
+      ports:
+        - {port: http, protocol: TCP}
+  {{- end }}
+  {{- if $policy.restrictEgress }}
+  egress:
+    {{- include "kubecourier.dnsRule" $ | nindent 4 }}
+    {{- if $.Values.nats.enabled }}
+    - to:
+        {{- include "kubecourier.peer" (list $ "nats") | nindent 8 }}
+      ports:
+        - {port: 4222, protocol: TCP}
+    {{- end }}
+    {{- if eq $component "bridge" }}
+    {{- /* No selector names the API server. */}}
+    - ports:
+        - {port: 443, protocol: TCP}
+        - {port: 6443, protocol: TCP}
+    {{- else if $.Values.fission.enabled }}
+    - to:
+        - podSelector:
+            matchLabels: {application: fission-router, svc: router}
+    {{- end }}
+    {{- with get $policy (print $component "Egress") }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if .Values.nats.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "kubecourier.metadata" (list . "nats") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "kubecourier.selector" (list . "nats") | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  {{- /* The monitoring port asks for no password, so only the kubelet reaches it. */}}
+  ingress:
+    - from:
+        {{- include "kubecourier.peer" (list . "bridge") | nindent 8 }}
+        {{- include "kubecourier.peer" (list . "relay") | nindent 8 }}
+        {{- with $policy.natsFrom }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      ports:
+        - {port: 4222, protocol: TCP}
+    - from:
+        {{- include "kubecourier.peer" (list . "nats") | nindent 8 }}
+      ports:
+        - {port: 6222, protocol: TCP}
+  egress:
+    {{- include "kubecourier.dnsRule" . | nindent 4 }}
+    - to:
+        {{- include "kubecourier.peer" (list . "nats") | nindent 8 }}
+      ports:
+        - {port: 6222, protocol: TCP}
+{{- end }}
+{{- end }}

@@ -1,0 +1,66 @@
+{{- define "kubecourier.readRules" -}}
+{{- range . }}
+- apiGroups: {{ toJson .apiGroups }}
+  resources: {{ toJson .resources }}
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+
+{{- /* All that the bridge does where it reads triggers. */}}
+{{- define "kubecourier.bridgeRules" -}}
+{{- $kinds := dict "kubecourier.io" "watchtriggers" }}
+{{- if .Values.fission.enabled }}
+{{- $_ := set $kinds "fission.io" "kuberneteswatchtriggers" }}
+{{- end }}
+{{- range $group, $resource := $kinds }}
+- apiGroups: [{{ $group }}]
+  resources: [{{ $resource }}]
+  verbs: [list, watch]
+- apiGroups: [{{ $group }}]
+  resources: [{{ $resource }}/status]
+  verbs: [patch]
+{{- end }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- include "kubecourier.readRules" .Values.watch.resources }}
+{{- end }}
+
+{{- /* The rules of each namespace, with "" for the whole cluster. */}}
+{{- $grants := dict "" (include "kubecourier.readRules" .Values.watch.clusterResources) }}
+{{- range .Values.watch.namespaces | default (list "") }}
+{{- $_ := set $grants . (print (include "kubecourier.bridgeRules" $) (get $grants .)) }}
+{{- end }}
+
+{{- $account := print (include "kubecourier.name" .) "-bridge" }}
+{{- /* With the release's namespace, since these lie outside it, beside other releases' own. */}}
+{{- $name := print .Release.Namespace ":" $account }}
+{{- range $namespace, $rules := $grants }}
+{{- if $rules }}
+{{- $role := empty $namespace | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" $name "labels" (include "kubecourier.labels" (list $ "bridge") | fromYaml) }}
+{{- with $namespace }}
+{{- $_ := set $metadata "namespace" . }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- trim $rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $role }}
+  name: {{ quote $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $account }}
+    namespace: {{ quote $.Release.Namespace }}
+{{- end }}
+{{- end }}

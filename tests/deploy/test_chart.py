@@ -1,0 +1,150 @@
+"""What the chart renders, and what it refuses."""
+
+import json
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from kubecourier import __version__
+from tests.deploy.chart import CHART, MONITORING, ROOT, Failed, render, run, template
+
+EXTERNAL = {"nats": {"enabled": False}, "externalNats": {"url": "tls://nats.example.com:4222"}}
+
+
+def pod_of(objects, component):
+    kind = "StatefulSet" if component == "nats" else "Deployment"
+    return objects[kind, f"kubecourier-{component}"]["spec"]["template"]
+
+
+def watching(group, resource, key="resources", **more):
+    return {"watch": {key: [{"apiGroups": [group], "resources": [resource]}], **more}}
+
+
+@pytest.fixture(scope="module")
+async def objects():
+    return await render(MONITORING)
+
+
+async def test_the_packaged_chart_renders_the_same_bytes_as_the_folder(tmp_path):
+    await run("helm", "package", CHART, "--destination", tmp_path)
+    package = tmp_path / f"kubecourier-{__version__}.tgz"
+    assert await template(MONITORING, package) == await template(MONITORING)
+
+
+def test_no_secret_is_rendered(objects):
+    assert not [name for kind, name in objects if kind == "Secret"]
+
+
+def test_the_crd_and_the_policies_are_those_of_the_package(objects):
+    for file in ("crd.yaml", "admission.yaml"):
+        for source in yaml.safe_load_all((ROOT / "schemas" / file).read_text()):
+            assert objects[source["kind"], source["metadata"]["name"]]["spec"] == source["spec"]
+
+
+def test_the_image_is_this_version_and_its_user_is_the_pods(objects):
+    pod = pod_of(objects, "bridge")["spec"]
+    assert pod["containers"][0]["image"] == f"kubecourier:{__version__}"
+    ids = "{runAsUser}:{runAsGroup}".format(**pod["securityContext"])
+    assert f"\nUSER {ids}\n" in (ROOT / "Dockerfile").read_text()
+
+
+def test_the_image_is_built_from_every_package():
+    folders = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    admitted = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    assert set(folders["package-dir"].values()) <= set(admitted)
+
+
+def test_only_the_relay_has_fissions_label_and_only_the_bridge_a_token(objects):
+    pods = {name: pod_of(objects, name) for name in ("bridge", "relay", "nats")}
+    labels = {name: pod["metadata"]["labels"].get("svc") for name, pod in pods.items()}
+    assert labels == {"bridge": None, "relay": "kubewatcher", "nats": None}
+    tokens = [name for name, pod in pods.items() if pod["spec"]["automountServiceAccountToken"]]
+    assert tokens == ["bridge"]
+
+
+def test_each_budget_and_network_policy_selects_its_own_pods(objects):
+    components = ("bridge", "relay", "nats")
+    for name in components:
+        budget = objects["PodDisruptionBudget", f"kubecourier-{name}"]["spec"]["selector"]
+        policy = objects["NetworkPolicy", f"kubecourier-{name}"]["spec"]["podSelector"]
+        for selector in (budget, policy):
+            wanted = selector["matchLabels"].items()
+            selected = [
+                other
+                for other in components
+                if wanted <= pod_of(objects, other)["metadata"]["labels"].items()
+            ]
+            assert selected == [name]
+
+
+async def test_an_empty_list_of_scrapers_admits_none():
+    objects = await render({"networkPolicy": {"metricsFrom": []}})
+    assert "ingress" not in objects["NetworkPolicy", "kubecourier-relay"]["spec"]
+
+
+async def test_the_relays_pod_outlasts_its_drain():
+    pod = pod_of(await render({"relay": {"drainSeconds": 120}}), "relay")["spec"]
+    assert "--drain-timeout=120s" in pod["containers"][0]["args"]
+    assert pod["terminationGracePeriodSeconds"] > 120
+
+
+async def test_a_new_image_leaves_nats_running_and_a_new_config_restarts_it(objects):
+    before = pod_of(objects, "nats")
+    assert __version__ not in json.dumps(before)
+    assert pod_of(await render({"image": {"tag": "next"}}), "nats") == before
+    assert pod_of(await render({"nats": {"syncInterval": "always"}}), "nats") != before
+
+
+async def test_without_fission_nothing_needs_it():
+    objects = await render({"fission": {"enabled": False}})
+    assert not re.search("fission|kubewatcher", json.dumps(pod_of(objects, "relay")), re.IGNORECASE)
+    assert "fission.io" not in json.dumps(objects["ClusterRole", "fission:kubecourier-bridge"])
+
+
+async def test_with_a_secret_of_ones_own_there_is_no_job():
+    objects = await render({"nats": {"existingSecret": "mine"}})
+    assert not [name for _, name in objects if name.endswith("-password")]
+    for component in ("bridge", "relay", "nats"):
+        assert '"name": "mine"' in json.dumps(pod_of(objects, component))
+
+
+async def test_secrets_can_be_allowed():
+    objects = await render(watching("", "secrets", allowSecrets=True))
+    rule = {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch"]}
+    assert rule in objects["ClusterRole", "fission:kubecourier-bridge"]["rules"]
+
+
+async def test_with_named_namespaces_only_cluster_resources_are_granted_everywhere():
+    objects = await render(watching("", "nodes", "clusterResources", namespaces=["shop"]))
+    rule = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}
+    assert objects["ClusterRole", "fission:kubecourier-bridge"]["rules"] == [rule]
+    assert objects["Role", "fission:kubecourier-bridge"]["metadata"]["namespace"] == "shop"
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (watching("", "secrets"), "watch.allowSecrets"),
+        (watching("", "*"), "watch.allowSecrets"),
+        (watching("*", "secrets", "clusterResources"), "watch.allowSecrets"),
+        (watching("", "nodes/proxy"), "resources"),
+        (
+            {"watch": {"namespaces": ["a"], "trustedNamespaces": ["b"]}},
+            "add it to watch.namespaces",
+        ),
+        ({"watch": {"namespace": "shop"}}, "namespace"),
+        ({"nats": {"replicas": 2}}, "replicas"),
+        ({"nats": {"storage": {"size": "20G"}}}, "size"),
+        ({"bridge": {"retention": "a week"}}, "retention"),
+        ({"nats": {"enabled": False}}, "externalNats.url"),
+        (EXTERNAL | {"nats": {}}, "set nats.enabled=false"),
+        (EXTERNAL | {"externalNats": {"url": "nats://me:pw@nats"}}, "holds credentials"),
+        (EXTERNAL | {"externalNats": {"url": "nats", "existingSecret": "mine"}}, "go together"),
+        (EXTERNAL | {"networkPolicy": {"restrictEgress": True}}, "cut off your NATS"),
+    ],
+)
+async def test_bad_values_are_refused(values, message):
+    with pytest.raises(Failed, match=f"(?s)Error.*{message}"):
+        await template(values)
