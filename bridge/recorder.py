@@ -1,7 +1,6 @@
 """Compares what is seen with the index, and appends each difference: as an event if the
 trigger's filters admit it, and else as a note."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
@@ -20,12 +19,10 @@ from kubecourier.schemas.index import Entry
 from kubecourier.schemas.records import Change, Forgotten, Record, State
 from kubecourier.schemas.triggers import Spec
 from kubecourier.service.metrics import Series
+from kubecourier.service.tasks import rest
 
 # Recovery reads a snapshot and then at most this many records, or a quarter as many as objects.
 SNAPSHOT_EVERY = 2000
-# `when` holds up the whole process while it runs. Beyond this time its trigger rests afterwards,
-# the longer the costlier it was, down to a tenth of the time.
-CHEAP_SECONDS, LONGEST_REST = 0.002, 9
 
 
 class Recorder:
@@ -133,7 +130,7 @@ class Recorder:
                 )
                 await self._writer.append(state, body)
         if self._needs_old and type is not EventType.DELETED:
-            self._context.bodies.put((self._writer.log.id, seen.uid, seen.version), body)
+            self._context.bodies.put((self._writer.log.id, seen.uid, seen.version), body, len(body))
 
     async def _append_event(self, change: Change, body: bytes, old: bytes | None) -> None:
         if old and self._copies_old:
@@ -158,8 +155,7 @@ class Recorder:
             admitted = False
             self._when_errors.inc()
             self._warn(f"spec.when {error}. Such a change does not match")
-        if (spent := time.monotonic() - began) > CHEAP_SECONDS:
-            await asyncio.sleep(spent * min(spent / CHEAP_SECONDS - 1, LONGEST_REST))
+        await rest(began)
         return admitted
 
     async def _last_state(self, entry: Entry) -> bytes | None:

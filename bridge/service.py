@@ -85,8 +85,7 @@ class Bridge:
                 self._assign(),
             ):
                 await stop.wait()
-            for uid in self._crew.workers:
-                self._crew.cancel(uid)
+            await self._crew.end()
             await context.members.leave()
 
     def _review_all(self) -> None:

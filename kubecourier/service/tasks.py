@@ -1,6 +1,7 @@
 """Small tools for owning tasks."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any, Generic, TypeVar
@@ -9,6 +10,8 @@ from kubecourier.schemas.conditions import Problem, Reason, TriggerError
 from kubecourier.service.logs import log
 
 W = TypeVar("W")
+
+CHEAP_SECONDS = 0.002
 
 
 @asynccontextmanager
@@ -38,6 +41,15 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
             if timer:
                 timer.cancel()
     event.clear()
+
+
+async def rest(began: float) -> None:
+    """Make up for a tenant's work that has held up the process since `began`.
+
+    The costlier it was the longer the rest, until it gets only a tenth of the time.
+    """
+    if (spent := time.monotonic() - began) > CHEAP_SECONDS:
+        await asyncio.sleep(spent * min(spent / CHEAP_SECONDS - 1, 9))
 
 
 class Turns:
@@ -77,6 +89,13 @@ class Crew(Generic[W]):
     def cancel(self, uid: str) -> None:
         if not self._tasks[uid].cancelling():
             self._tasks[uid].cancel()
+
+    async def end(self, patience: float = 0) -> None:
+        """Cancel the workers that have not ended within `patience`."""
+        if self._tasks and patience:
+            await asyncio.wait(self._tasks.values(), timeout=patience)
+        for uid in self._tasks:
+            self.cancel(uid)
 
 
 class Pending:

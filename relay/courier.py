@@ -1,0 +1,148 @@
+"""Sees one send through: reads the event, makes the request, and tells the lane what came of it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from kubecourier.broker.errors import BrokerError, LogChanged
+from kubecourier.broker.letters import Letters
+from kubecourier.broker.log import Log
+from kubecourier.relay import clock
+from kubecourier.relay.answers import Answer, Outcome
+from kubecourier.relay.committer import Committer
+from kubecourier.relay.context import Context
+from kubecourier.relay.cooldowns import Cooldowns
+from kubecourier.relay.lanes import Send
+from kubecourier.relay.metrics import Meters
+from kubecourier.relay.orders import Orders
+from kubecourier.relay.targets import Sender
+from kubecourier.relay.tracks import Track
+from kubecourier.schemas.backoff import Backoff
+from kubecourier.schemas.events import Event
+from kubecourier.schemas.expressions import ExpressionError
+from kubecourier.schemas.state import Letter
+from kubecourier.service.logs import log
+from kubecourier.service.tasks import rest
+
+T = TypeVar("T")
+
+
+class Courier:
+    def __init__(
+        self, context: Context, log: Log, committer: Committer, cooldowns: Cooldowns, meters: Meters
+    ) -> None:
+        self.under_way: set[str] = set()  # the objects whose request has gone out
+        self.buried = 0  # dead letters made or removed, so that others can tell a change
+        self._context = context
+        self._log = log
+        self._trigger = str(log.info.trigger)
+        self._committer = committer
+        self._cooldowns = cooldowns
+        self._meters = meters
+        self._evaluating = asyncio.Lock()
+
+    async def carry(self, orders: Orders, track: Track, send: Send) -> Answer | None:
+        """Return the answer, if there was a request."""
+        lanes, function = track.lanes, track.function(send.seq)
+        sender = orders.sender(function)
+        old = orders.spec.sends_old_object
+        event = await self._insist(lambda: track.event(send.seq, old=old))
+        if event is None or sender is None:
+            log.warning("an event has been removed from NATS", trigger=self._trigger, seq=send.seq)
+            lanes.finish(send)
+            return None
+        if send.doomed:
+            await self._bury(event, send, send.doomed, function)
+            lanes.finish(send)
+            return None
+        cools = orders.spec.delivery.cooldown and not track.job
+        if cools and not await self._claim(orders, event, send):
+            lanes.skipped += 1
+            lanes.finish(send)
+            return None
+        body, headers = await sender.render(event, track.job.id if track.job else "")
+        headers["X-Courier-Attempt"] = str(send.attempt)
+        if send.replaces or cools:
+            await self._committer.barrier()
+        while not self._committer.leased:
+            await self._committer.barrier()
+
+        self.under_way.add(send.key)
+        try:
+            answer = await self._post(sender, event, body, headers)
+            self._meters.attempts[answer.outcome].inc()
+            if answer.outcome is Outcome.DELIVERED:
+                await self._delivered(track, send, event)
+            elif lanes.exhausted(send, answer, clock.now()):
+                await self._bury(event, send, answer, function)
+                lanes.finish(send, failing=answer.outcome is Outcome.FAILED)
+            else:
+                lanes.retry(send, answer, clock.now())
+        finally:
+            self.under_way.discard(send.key)
+        return answer
+
+    async def _post(
+        self, sender: Sender, event: Event, body: bytes, headers: dict[str, str]
+    ) -> Answer:
+        tracer = self._context.tracer
+        if tracer is None:
+            return await sender.post(event, body, headers)
+        attributes = {
+            "kubecourier.trigger": self._trigger,
+            "kubecourier.object": event.key,
+            "kubecourier.event.id": event.id,
+        }
+        with tracer.span(f"deliver {event.type}", attributes, event.traceparent) as span:
+            answer = await sender.post(event, body, headers | {"traceparent": span.traceparent})
+            span.error = answer.problem.message if answer.problem else ""
+        return answer
+
+    async def _delivered(self, track: Track, send: Send, event: Event) -> None:
+        if track.job:
+            await self._insist(lambda: track.delivered(send.seq))
+            self.buried += track.job.source == "letters"
+        else:
+            self._meters.latency.observe(max(0, time.time() - event.timestamp))
+        self._meters.delivered.inc()
+        track.lanes.finish(send)
+
+    async def _claim(self, orders: Orders, event: Event, send: Send) -> bool:
+        key = f"object {event.key}"
+        if orders.cooldown_key:
+            async with self._evaluating:
+                began = time.monotonic()
+                with suppress(ExpressionError):
+                    key = f"key {orders.cooldown_key.text(event.type, event.body, event.old_body)}"
+                await rest(began)
+        return self._cooldowns.claim(key, send.seq, send.replaces, orders.cooldown, clock.now())
+
+    async def _bury(self, event: Event, send: Send, answer: Answer, function: str) -> None:
+        error = answer.problem.message if answer.problem else "it was never sent"
+        letter = Letter(
+            event=event,
+            buried=time.time(),
+            attempts=send.attempt,
+            status=answer.status,
+            error=f"skipped by an operator; {error}" if send.doomed else error,
+            answer=answer.text,
+            function=function,
+        )
+        letters = Letters(self._context.broker, self._log.info.trigger.uid)
+        await self._insist(lambda: letters.bury(letter, self._log.replicas))
+        self.buried += 1
+        log.warning("dead letter", trigger=self._trigger, id=letter.id, cause=letter.error)
+
+    async def _insist(self, operation: Callable[[], Awaitable[T]]) -> T:
+        backoff = Backoff(longest=4)
+        while True:
+            try:
+                return await operation()
+            except LogChanged:
+                raise
+            except BrokerError as error:
+                if backoff.failures == 3:
+                    log.warning("an event waits for NATS", trigger=self._trigger, cause=str(error))
+                await self._context.broker.pause(backoff.next())

@@ -1,0 +1,309 @@
+"""Decides which event is sent next. No I/O: events, answers and time in; sends and cursors out.
+
+Each object with unfinished events has a lane. These rules keep its events in order, wherever the
+process is killed:
+
+1. Only a lane's first event is ever sent, and not while another request of the lane is open.
+2. Once an event has ended, by delivery or otherwise, the next waits until that end is committed.
+3. A cursor names each lane's first unfinished event. After a restart such a lane sends nothing
+   until its events up to the old position have been found again.
+"""
+
+import math
+import random
+from collections import OrderedDict, deque
+from collections.abc import Callable, Container, Iterable, Iterator
+from enum import Enum, auto
+
+from msgspec import Struct, field
+
+from kubecourier.relay.answers import Answer, Outcome
+from kubecourier.schemas import backoff
+from kubecourier.schemas.conditions import Problem
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.state import Cursor, Hole
+from kubecourier.schemas.triggers import MAX_CONCURRENCY
+
+MAX_LANES = MAX_CONCURRENCY
+LONGEST_DEBOUNCE = 10  # times its period
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    concurrency: int
+    retry_for: float
+    latest_only: bool = False
+    debounce: float = 0
+
+
+class Stage(Enum):
+    RECOVERING = auto()  # rule 3
+    FRESH = auto()  # its last attempt, if any, succeeded; it waits for a free request
+    RETRY = auto()  # likewise, after a failure
+    DOOMED = auto()  # an operator has asked for a dead letter
+    RESTING = auto()  # until a backoff or a debounce ends
+    SENDING = auto()
+    ENDED = auto()  # rule 2
+    COMMITTING = auto()  # rule 2, with the commit on its way
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and stages are hashed all day
+
+
+class Item(Struct, frozen=True, gc=False):
+    """An unfinished event. Its object stays in the log."""
+
+    seq: int
+    type: EventType
+
+
+class Lane(Struct, gc=False):
+    key: str
+    items: deque[Item] = field(default_factory=deque)
+    stage: Stage = Stage.ENDED
+    attempts: int = 0  # at its first event
+    failures: int = 0  # in a row, whatever the event
+    failing_since: float | None = None
+    answer: Answer | None = None  # the last, unless it was a success
+    answered: float = 0
+    retry_at: float = 0
+    quiet_at: float = 0  # when a debounce ends, unless `overdue_at` comes first
+    overdue_at: float = math.inf
+
+
+class Send(Struct, frozen=True, gc=False):
+    """Leave to deal with a lane's first event. It ends with `finish` or `retry`."""
+
+    key: str
+    seq: int
+    attempt: int
+    retrying: bool
+    replaces: int = 0  # an older event that was skipped for it. Commit that before sending
+    doomed: Answer | None = None  # do not send: make a dead letter with this as its last answer
+
+
+class Lanes:
+    def __init__(
+        self, cursor: Cursor, policy: Policy, jitter: Callable[[], float] = random.random
+    ) -> None:
+        self.position = cursor.position
+        self.finished = cursor.finished
+        self.skipped = 0  # since the caller last cleared it
+        self.changed = False  # since the last proposal
+        self.wake_at = math.inf  # no lane stops resting before this
+        self._policy = policy
+        self._jitter = jitter
+        self._waiting = 0
+        self._lanes: dict[str, Lane] = {}
+        self._at: dict[Stage, OrderedDict[str, Lane]] = {stage: OrderedDict() for stage in Stage}
+        self._discard = 0
+        self._doomed: Container[int] = ()
+
+    def __len__(self) -> int:
+        return len(self._lanes)
+
+    # Events in.
+
+    def reopen(self, hole: Hole, key: str, type: EventType, problem: Problem) -> None:
+        """Open a lane that the cursor names, before anything is admitted."""
+        lane = self._open(key)
+        lane.items.append(Item(hole.seq, type))
+        lane.attempts, lane.failing_since = hole.attempts, hole.failing_since
+        lane.answer = Answer(Outcome.FAILED, problem) if hole.attempts else None
+        self._waiting += 1
+        self._move(lane, Stage.RECOVERING)
+
+    def recover(self, found: dict[str, list[Item]], now: float) -> None:
+        """Give the reopened lanes their later events, up to the cursor's old position."""
+        for lane in list(self._at[Stage.RECOVERING].values()):
+            first, later = lane.items.popleft(), found.get(lane.key, [])
+            lane.items.extendleft(reversed([first, *later]))
+            self._waiting += len(later)
+            self._place(lane, now)
+
+    def accepts(self, key: str, seq: int) -> bool:
+        """Whether the next event can be admitted now. Until then it stays unread."""
+        if key in self._lanes or seq <= self._discard:
+            return True
+        # Every lane makes every commit larger, so read ahead only to keep the requests busy.
+        # But whether a newer event waits can only be learnt by reading on.
+        enough = len(self._at[Stage.FRESH]) >= self._policy.concurrency
+        return len(self._lanes) < MAX_LANES and (self._policy.latest_only or not enough)
+
+    def admit(self, key: str, item: Item, stored: float, now: float) -> int:
+        """Add an event to its lane, and return how many now wait there."""
+        if item.seq <= self._discard:
+            self.skipped += 1
+            self.changed = True
+            return 0
+        known = self._lanes.get(key)
+        lane = known or self._open(key)
+        lane.items.append(item)
+        self._waiting += 1
+        if period := self._policy.debounce:
+            stored = min(stored, now)  # the bridge has another clock
+            lane.quiet_at = 0 if item.type is EventType.DELETED else stored + period
+            lane.overdue_at = min(lane.overdue_at, stored + LONGEST_DEBOUNCE * period)
+        if known is None or (period and lane.stage in (Stage.FRESH, Stage.RESTING)):
+            self._place(lane, now)
+        return len(lane.items)
+
+    # Sends out.
+
+    def take(self, stage: Stage, busy: Container[str]) -> Send | None:
+        """Return the send that has waited longest in FRESH, RETRY or DOOMED."""
+        for lane in self._at[stage].values():
+            if lane.key not in busy:
+                break
+        else:
+            return None
+        self._move(lane, Stage.SENDING)
+        first = lane.items[0].seq
+        if stage is Stage.DOOMED:
+            return Send(lane.key, first, lane.attempts, False, 0, lane.answer or _UNTRIED)
+        while self._policy.latest_only and _superseded(lane.items):
+            self._drop_first(lane)
+            self.skipped += 1
+        if lane.items[0].type is EventType.MODIFIED or len(lane.items) == 1:
+            lane.overdue_at = math.inf
+        lane.attempts += 1
+        seq = lane.items[0].seq
+        return Send(lane.key, seq, lane.attempts, stage is Stage.RETRY, first * (first != seq))
+
+    def has(self, stage: Stage) -> bool:
+        return bool(self._at[stage])
+
+    def wake(self, now: float) -> None:
+        """Let time pass."""
+        if now >= self.wake_at:
+            self.wake_at = math.inf
+            for lane in list(self._at[Stage.RESTING].values()):
+                self._place(lane, now)
+
+    # Answers in.
+
+    def exhausted(self, send: Send, answer: Answer, now: float) -> bool:
+        """Whether an answer makes a dead letter of the event."""
+        if answer.outcome is not Outcome.FAILED:
+            return answer.outcome is Outcome.REFUSED
+        lane = self._lanes[send.key]
+        if lane.failing_since is None:
+            lane.failing_since = now
+        return now - lane.failing_since >= self._policy.retry_for
+
+    def finish(self, send: Send, *, failing: bool = False) -> None:
+        """End an event. With `failing`, the object's next gets no new `retryFor`."""
+        lane = self._lanes[send.key]
+        self._drop_first(lane)
+        self.finished += 1
+        lane.failures, lane.answer, lane.retry_at = 0, None, 0
+        if not failing:
+            lane.failing_since = None
+        self._move(lane, Stage.ENDED)
+
+    def retry(self, send: Send, answer: Answer, now: float) -> None:
+        lane = self._lanes[send.key]
+        if answer.outcome is Outcome.UNAVAILABLE and lane.failing_since and lane.answered:
+            lane.failing_since += now - lane.answered  # an outage is not the object's fault
+        lane.failures += 1
+        lane.answer, lane.answered = answer, now
+        lane.retry_at = now + max(backoff.delay(lane.failures, self._jitter()), answer.retry_after)
+        self.changed = True
+        self._place(lane, now)
+
+    # Commits.
+
+    @property
+    def blocked(self) -> bool:
+        """Whether anything waits for a commit, or soon will."""
+        ended = self._at[Stage.ENDED]
+        crowded = len(self._lanes) > MAX_LANES // 2
+        return bool(ended) and (crowded or any(lane.items for lane in ended.values()))
+
+    def propose(self) -> Cursor:
+        """Return the cursor to store. If that fails, propose again."""
+        for lane in list(self._at[Stage.ENDED].values()):
+            self._move(lane, Stage.COMMITTING)
+        self.changed = False
+        return self.cursor()
+
+    def cursor(self) -> Cursor:
+        holes = tuple(
+            Hole(lane.items[0].seq, lane.attempts, lane.failing_since)
+            for lane in self._lanes.values()
+            if lane.items
+        )
+        return Cursor(
+            position=self.position, holes=holes, waiting=self._waiting, finished=self.finished
+        )
+
+    def committed(self, now: float) -> None:
+        """The last proposal is stored."""
+        committing, self._at[Stage.COMMITTING] = self._at[Stage.COMMITTING], OrderedDict()
+        for lane in committing.values():
+            if lane.items:
+                self._place(lane, now)
+            else:
+                del self._lanes[lane.key]
+
+    # Operators.
+
+    def configure(self, policy: Policy, discard: int, doomed: Container[int], now: float) -> None:
+        self._policy, self._discard, self._doomed = policy, discard, doomed
+        for stage in (Stage.FRESH, Stage.RETRY, Stage.RESTING):
+            for lane in list(self._at[stage].values()):
+                self._place(lane, now)
+
+    def hasten(self, now: float, only: Outcome | None = None) -> None:
+        """Cut backoffs short, since their cause may have gone."""
+        for lane in list(self._at[Stage.RESTING].values()):
+            if lane.answer and not (
+                only and (lane.answer.retry_after or lane.answer.outcome != only)
+            ):
+                lane.retry_at = 0
+                self._place(lane, now)
+
+    def failing(self) -> Iterator[Lane]:
+        return (lane for lane in self._lanes.values() if lane.answer and lane.items)
+
+    def _open(self, key: str) -> Lane:
+        lane = self._lanes[key] = Lane(key)
+        return lane
+
+    def _place(self, lane: Lane, now: float) -> None:
+        """Put a lane that could send where it has to wait."""
+        first = lane.items[0]
+        if first.seq <= self._discard:
+            while lane.items and lane.items[0].seq <= self._discard:
+                self._drop_first(lane)
+                self.skipped += 1
+            lane.failures, lane.failing_since, lane.answer, lane.retry_at = 0, None, None, 0
+            return self._move(lane, Stage.ENDED)
+        if first.seq in self._doomed:
+            return self._move(lane, Stage.DOOMED)
+        due = lane.retry_at
+        if self._policy.debounce and first.type is EventType.MODIFIED:
+            due = max(due, min(lane.quiet_at, lane.overdue_at))
+        if due > now:
+            self.wake_at = min(self.wake_at, due)
+            return self._move(lane, Stage.RESTING)
+        return self._move(lane, Stage.RETRY if lane.answer else Stage.FRESH)
+
+    def _move(self, lane: Lane, stage: Stage) -> None:
+        if lane.stage is not stage:
+            self._at[lane.stage].pop(lane.key, None)
+            lane.stage = stage
+        self._at[stage][lane.key] = lane
+
+    def _drop_first(self, lane: Lane) -> None:
+        lane.items.popleft()
+        lane.attempts = 0
+        self._waiting -= 1
+        self.changed = True
+
+
+_UNTRIED = Answer(Outcome.REFUSED)
+
+
+def _superseded(items: Iterable[Item]) -> bool:
+    following = iter(items)
+    first, second = next(following), next(following, None)
+    return second is not None and first.type is second.type is EventType.MODIFIED

@@ -1,0 +1,76 @@
+"""A trigger's progress record, which is also the right to deliver its events.
+
+A relay may start a request only within TERM of the start of its last successful write. Whoever
+takes the record from another waits that long first. So two relays never send at once, even if
+one was frozen and believes that it still owns the trigger.
+"""
+
+import asyncio
+import time
+
+from msgspec.structs import replace
+
+from kubecourier.broker.buckets import Table
+from kubecourier.broker.errors import Conflict
+from kubecourier.broker.log import Log
+from kubecourier.broker.members import Members
+from kubecourier.schemas.state import Progress
+
+TERM = 2.0
+AWAIT_RELEASE = 0.1
+
+
+class Lost(Conflict):
+    """Another relay has taken the trigger, or NATS has lost its progress."""
+
+
+class Lease:
+    def __init__(self, table: Table[Progress], log: Log, me: str) -> None:
+        self._table = table
+        self._log = log
+        self._uid = log.info.trigger.uid
+        self._me = me
+        self._revision = 0
+        self._renewed = -TERM
+
+    @property
+    def left(self) -> float:
+        return self._renewed + TERM - time.monotonic()
+
+    async def acquire(
+        self, members: Members, patience: float, stop: asyncio.Event
+    ) -> Progress | None:
+        """Take over. An owner that is alive gets `patience` to finish its requests and let go."""
+        deadline, pause = time.monotonic() + patience, AWAIT_RELEASE
+        while True:
+            found, self._revision = await self._table.get(self._uid)
+            rival = found.owner if found and found.owner != self._me else ""
+            if rival not in members.alive or time.monotonic() > deadline:
+                break
+            await asyncio.sleep(pause)
+            if stop.is_set():
+                return None
+            pause = min(1.5 * pause, 1)
+        progress = found if found and found.log == self._log.id else Progress(log=self._log.id)
+        await self._write(replace(progress, owner=self._me))
+        if rival:
+            await asyncio.sleep(TERM)
+        return progress
+
+    async def commit(self, progress: Progress, *, release: bool = False) -> None:
+        progress = replace(progress, owner="" if release else self._me)
+        try:
+            await self._write(progress)
+        except Conflict:
+            # It may be this relay's own earlier write, whose confirmation never came.
+            found, revision = await self._table.get(self._uid)
+            if found is None or found.owner != self._me:
+                self._renewed = -TERM
+                raise Lost("another relay has taken over") from None
+            self._revision = revision
+            await self._write(progress)
+
+    async def _write(self, progress: Progress) -> None:
+        began = time.monotonic()
+        self._revision = await self._table.put(self._uid, progress, self._revision)
+        self._renewed = began if progress.owner else -TERM

@@ -1,0 +1,50 @@
+"""What a trigger's spec, its operators and the relay's flags together ask for at one time."""
+
+from msgspec.structs import replace
+
+from kubecourier.relay.context import Context
+from kubecourier.relay.lanes import Policy
+from kubecourier.relay.targets import Sender
+from kubecourier.schemas.conditions import InvalidSpec
+from kubecourier.schemas.expressions import Expression, ExpressionError
+from kubecourier.schemas.kinds import KINDS
+from kubecourier.schemas.state import Control
+from kubecourier.schemas.triggers import Function, Ref, Spec, Target
+
+
+class Orders:
+    def __init__(self, context: Context, trigger: Ref, spec: Spec, control: Control) -> None:
+        settings, delivery = context.settings, spec.delivery
+        self.spec = spec
+        self.control = control
+        self.replay_policy = Policy(
+            concurrency=(
+                delivery.concurrency or settings.concurrency or KINDS[trigger.kind].concurrency
+            ),
+            retry_for=settings.retry_for if delivery.retry_for is None else delivery.retry_for,
+        )
+        self.policy = replace(
+            self.replay_policy, latest_only=delivery.latest_only, debounce=delivery.debounce
+        )
+        self.cooldown = delivery.cooldown.seconds if delivery.cooldown else 0
+        self._outlets = context.outlets
+        self._namespace = trigger.namespace
+        self._timeout = delivery.timeout or settings.timeout
+        self._senders: dict[str, Sender] = {}
+        try:
+            key = delivery.cooldown and delivery.cooldown.key
+            self.cooldown_key = Expression(key) if key else None
+            self.sender()
+        except ExpressionError as error:  # the bridge is of another release
+            raise InvalidSpec(f"an expression {error}") from None
+
+    def sender(self, function: str = "") -> Sender | None:
+        """Return the way to the trigger's target if it has one, or to another function."""
+        if function not in self._senders:
+            target = self.spec.target
+            if function:
+                target = replace(target or Target(), function=Function(name=function), endpoint="")
+            if target is None:
+                return None
+            self._senders[function] = Sender(self._outlets, self._namespace, target, self._timeout)
+        return self._senders[function]

@@ -1,0 +1,136 @@
+"""The relay's process: it runs a worker for each trigger that it owns."""
+
+import asyncio
+import secrets
+
+from kubecourier import __version__
+from kubecourier.broker.catalog import Catalog
+from kubecourier.broker.client import Broker
+from kubecourier.broker.members import Members
+from kubecourier.relay.client import Client
+from kubecourier.relay.context import Context
+from kubecourier.relay.dispatcher import LAST_COMMIT_TIMEOUT
+from kubecourier.relay.endpoints import Endpoints, EndpointsError
+from kubecourier.relay.settings import Settings
+from kubecourier.relay.signing import Signer
+from kubecourier.relay.targets import Outlets
+from kubecourier.relay.worker import Worker
+from kubecourier.schemas.state import Member
+from kubecourier.service import tracing
+from kubecourier.service.health import Health
+from kubecourier.service.logs import log
+from kubecourier.service.runtime import CannotStart, serving
+from kubecourier.service.tasks import Crew, Pending, alongside
+
+EVERY_TRIGGER = ""
+REREAD_ENDPOINTS = 1.0
+
+
+async def serve(settings: Settings) -> None:
+    try:
+        endpoints = Endpoints(settings.endpoints)
+    except EndpointsError as error:
+        raise CannotStart(str(error)) from None
+    signer = Signer(settings.secret) if settings.secret else None
+    health = Health()
+    async with (
+        Client.open() as client,
+        serving(settings.listen, health) as stop,
+        asyncio.TaskGroup() as group,
+    ):
+        outlets = Outlets(client, settings.router_url, signer, endpoints)
+        await Relay(settings, outlets, health, group).run(stop)
+
+
+class Relay:
+    def __init__(
+        self, settings: Settings, outlets: Outlets, health: Health, group: asyncio.TaskGroup
+    ) -> None:
+        broker = Broker(settings.nats, f"kubecourier relay {settings.replica_name}")
+        me = Member(
+            id=secrets.token_hex(6),
+            name=settings.replica_name,
+            role="relay",
+            release=__version__,
+            taking=False,
+        )
+        self._health = health
+        self._pending = Pending()
+        self._crew: Crew[Worker] = Crew(group, self._pending.add)
+        self._context = Context(
+            settings=settings,
+            me=me.id,
+            broker=broker,
+            catalog=Catalog(broker, self._pending.add),
+            members=Members(broker, me, self._review_all),
+            outlets=outlets,
+            tracer=tracing.from_environment("kubecourier-relay"),
+        )
+        health.changed = self._review_all
+
+    async def run(self, stop: asyncio.Event) -> None:
+        context, health = self._context, self._health
+        async with alongside(
+            context.broker.run(health.check("nats")),
+            context.catalog.run(health.check("catalog")),
+            context.members.run(),
+            self._reread_endpoints(),
+        ):
+            async with alongside(self._assign()):
+                await stop.wait()
+            # Others hear at once that the triggers are theirs, and wait for each to be let go.
+            context.members.describe(taking=False, trouble="stopping")
+            for worker in self._crew.workers.values():
+                worker.stop.set()
+            await self._crew.end(context.settings.drain_timeout + LAST_COMMIT_TIMEOUT)
+            await context.members.leave()
+
+    def _review_all(self) -> None:
+        self._pending.add(EVERY_TRIGGER)
+
+    async def _assign(self) -> None:
+        context, taking = self._context, False
+        while True:
+            uids = await self._pending.take()
+            if EVERY_TRIGGER in uids:
+                # Trouble with NATS is no reason to let go: it either passes, or ends the heartbeat.
+                taking = taking or self._health.passes("catalog")
+                context.members.describe(taking=taking, trouble=self._health.trouble)
+                uids.update(context.catalog.triggers, self._crew.workers)
+            for uid in uids:
+                self._review(uid)
+
+    def _review(self, uid: str) -> None:
+        context, worker = self._context, self._crew.workers.get(uid)
+        record, control = context.catalog.triggers.get(uid), context.catalog.controls.get(uid)
+        if refusal := context.catalog.refused.get(uid):
+            log.warning("not delivering", reason=refusal.reason, cause=refusal.message)
+        if refusal or not record or not record.spec or not record.log or record.deleted:
+            if worker:
+                self._crew.cancel(uid)
+            return
+        work = record.spec.target or (control and control.jobs)
+        wanted = work and context.members.mine(record.ref)
+        if worker is None:
+            if wanted:
+                worker = Worker(context, record.ref, record.log, record.spec)
+                self._crew.start(uid, worker, worker.run())
+        elif worker.log_id != record.log:
+            self._crew.cancel(uid)
+        elif wanted:
+            worker.notice(record.spec)
+        else:
+            worker.stop.set()
+
+    async def _reread_endpoints(self) -> None:
+        fault = ""
+        while self._context.settings.endpoints:
+            await asyncio.sleep(REREAD_ENDPOINTS)
+            try:
+                if self._context.outlets.endpoints.refresh():
+                    log.info("read the endpoints anew")
+                    self._review_all()
+                fault = ""
+            except EndpointsError as error:
+                if fault != (fault := str(error)):
+                    log.warning("keeping the last good endpoints", cause=fault)

@@ -1,0 +1,20 @@
+"""What the relay's flags say."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kubecourier.broker.options import NatsOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    secret: bytes = field(repr=False)  # empty: requests to the router are unsigned
+    router_url: str | None
+    endpoints: Path | None
+    concurrency: int | None  # None: as the trigger's kind has it
+    timeout: float
+    retry_for: float
+    drain_timeout: float
+    listen: tuple[str, int]
+    replica_name: str
+    nats: NatsOptions

@@ -1,0 +1,134 @@
+"""Makes the request for an event, to a function or an endpoint, and judges the answer."""
+
+import asyncio
+import re
+import time
+from bisect import bisect
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import accumulate
+
+from yarl import URL
+
+from kubecourier.relay import answers
+from kubecourier.relay.answers import Answer
+from kubecourier.relay.client import Broken, Client, NoConnection
+from kubecourier.relay.endpoints import Endpoint, Endpoints
+from kubecourier.relay.formats import Formatter
+from kubecourier.relay.signing import Signer
+from kubecourier.schemas.conditions import Problem, Reason
+from kubecourier.schemas.events import Event
+from kubecourier.schemas.triggers import Function, Target
+from kubecourier.schemas.units import format_duration
+from kubecourier.service.tasks import rest
+
+ANSWER_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class Outlets:
+    """The ways out that the operator has given this relay."""
+
+    client: Client
+    router_url: str | None
+    signer: Signer | None
+    endpoints: Endpoints
+
+
+class Sender:
+    def __init__(self, outlets: Outlets, namespace: str, target: Target, timeout: float) -> None:
+        self.target = target
+        self.timeout = timeout
+        self._outlets = outlets
+        self._namespace = namespace
+        self._formatter = Formatter(target)
+        self._formatting = asyncio.Lock()
+
+    @property
+    def obstacle(self) -> Problem | None:
+        """What keeps any request from being made."""
+        if self.target.function:
+            if self._outlets.router_url:
+                return None
+            return Problem(Reason.NO_ROUTER.value, "events wait: give the relay a --router-url")
+        if self._outlets.endpoints.get(self.target.endpoint, self._namespace):
+            return None
+        return Problem(
+            Reason.UNKNOWN_ENDPOINT.value,
+            f"events wait: ask an operator to grant {self.target} to namespace {self._namespace} "
+            "in the relay's --endpoints file",
+        )
+
+    async def render(self, event: Event, replay: str) -> tuple[bytes, dict[str, str]]:
+        """Return a request's body, and the headers that are the same for each attempt."""
+        headers = event.headers()
+        if replay:
+            headers["X-Courier-Replay"] = replay
+        if self.target.format == "object":
+            return event.body, headers
+        async with self._formatting:
+            began = time.monotonic()
+            body, more = self._formatter.render(event, _delivery_id(event, replay))
+            await rest(began)
+        return body, headers | more
+
+    async def post(self, event: Event, body: bytes, headers: dict[str, str]) -> Answer:
+        outlets, endpoint = self._outlets, None
+        if self.target.function and outlets.router_url:
+            function = _choose(self.target.function, event.key)
+            target, place = f"function {function}", f"the router at {outlets.router_url}"
+            url = _function_url(outlets.router_url, self._namespace, function)
+            if outlets.signer:
+                headers |= outlets.signer.headers(url.raw_path, body)
+        elif endpoint := outlets.endpoints.get(self.target.endpoint, self._namespace):
+            target = place = str(self.target)
+            url = endpoint.url
+            delivery_id = _delivery_id(event, headers.get("X-Courier-Replay", ""))
+            headers |= endpoint.headers_for(delivery_id, body)
+        else:
+            return Answer(answers.Outcome.UNAVAILABLE, self.obstacle)
+        try:
+            status, received, start = await outlets.client.post(url, headers, body, self.timeout)
+        except NoConnection as error:
+            cure = "the relay's --endpoints file" if endpoint else "the relay's --router-url"
+            return answers.unreachable(
+                f"cannot reach {place} ({error}): check that it runs, network policies, and {cure}"
+            )
+        except TimeoutError:
+            limit = format_duration(self.timeout)
+            return answers.unanswered(f"{target} did not answer within {limit}: see its log")
+        except Broken:
+            return answers.unanswered(f"the connection to {target} broke: see its log")
+        text = start.decode(errors="replace") if status >= 300 else ""
+        if endpoint and text and _quotes(text, endpoint):
+            text = "(withheld: it quotes the endpoint's URL or headers)"
+        return answers.judge(target, status, received, text[:ANSWER_LENGTH], router=not endpoint)
+
+
+def _delivery_id(event: Event, replay: str) -> str:
+    return f"{event.id}-{replay}" if replay else event.id
+
+
+def _choose(function: Function, key: str) -> str:
+    """Return `name`, `name:alias` or `name:version`; by weight, the same for all of one object."""
+    if not function.weights:
+        return str(function)
+    bounds = list(accumulate(weight for _, weight in function.weights))
+    point = int.from_bytes(blake2b(key.encode(), digest_size=8).digest()) % bounds[-1]
+    return function.weights[bisect(bounds, point)][0]
+
+
+@lru_cache(maxsize=4096)
+def _function_url(router: str, namespace: str, function: str) -> URL:
+    within = "" if namespace == "default" else f"/{namespace}"
+    return URL(f"{URL(router)}".rstrip("/") + f"/fission-function{within}/{function}", encoded=True)
+
+
+def _quotes(text: str, endpoint: Endpoint) -> bool:
+    url = endpoint.url
+    secrets = " ".join([url.raw_authority, url.raw_path_qs, *endpoint.headers.values()])
+    words = [url.raw_host or "", *re.findall(r"[A-Za-z0-9]{3,}", secrets)]
+    return any(word.lower() in text.lower() for word in words) or (
+        bool(url.raw_user) and "basic " in text.lower()
+    )

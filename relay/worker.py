@@ -1,0 +1,120 @@
+"""Serves one trigger, for as long as this relay owns it.
+
+While NATS is away a worker waits, and forgets nothing. It starts over only if its log or its
+lease is no longer the same.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from kubecourier.broker.errors import BrokerError, LogChanged
+from kubecourier.broker.log import Log
+from kubecourier.relay import reporter
+from kubecourier.relay.context import Context
+from kubecourier.relay.dispatcher import Dispatcher
+from kubecourier.relay.lease import Lease
+from kubecourier.relay.metrics import Meters
+from kubecourier.relay.orders import Orders
+from kubecourier.relay.reporter import Reporter
+from kubecourier.schemas.backoff import Backoff
+from kubecourier.schemas.conditions import TriggerError
+from kubecourier.schemas.records import Position
+from kubecourier.schemas.state import Control, Cursor, Progress, Report
+from kubecourier.schemas.triggers import Ref, Spec
+from kubecourier.service.logs import log
+from kubecourier.service.tasks import alongside, problem_of, wait
+
+# Beyond the drain itself, for the last owner's commit.
+HANDOVER_GRACE = 5.0
+# Earlier failures are forgotten once deliveries have gone on for this long.
+STEADY = 10.0
+
+
+class Worker:
+    def __init__(self, context: Context, trigger: Ref, log_id: str, spec: Spec) -> None:
+        self.log_id = log_id
+        self.stop = asyncio.Event()  # set it to finish what is under way, and hand over
+        self._context = context
+        self._trigger = trigger
+        self._spec = spec
+        self._noticed = asyncio.Event()
+        self._backoff = Backoff()
+
+    def notice(self, spec: Spec) -> None:
+        """Hear that the spec, the operators' requests or the endpoints may have changed."""
+        self._spec = spec
+        self._noticed.set()
+
+    async def run(self) -> None:
+        meters = Meters(self._trigger)
+        try:
+            while not self.stop.is_set():
+                began = time.monotonic()
+                try:
+                    await self._serve(meters)
+                except Exception as error:
+                    if time.monotonic() - began > STEADY:
+                        self._backoff.reset()
+                    await self._recover_from(error)
+        finally:
+            meters.remove()
+
+    async def _serve(self, meters: Meters) -> None:
+        context = self._context
+        opened = await Log.open(context.broker, self._trigger.uid)
+        if opened.id != self.log_id:
+            raise LogChanged("the trigger's record names another log")
+        orders = self._orders()
+        lease = Lease(context.catalog.tables.progress, opened, context.me)
+        patience = context.settings.drain_timeout + HANDOVER_GRACE
+        progress = await lease.acquire(context.members, patience, self.stop)
+        if progress is None:
+            return
+        dispatcher = Dispatcher(
+            context, opened, lease, await _rewound(opened, progress), orders, meters
+        )
+        async with alongside(
+            self._pass_orders(dispatcher), Reporter(context, opened, dispatcher, meters).run()
+        ):
+            await dispatcher.run(self.stop)
+
+    async def _pass_orders(self, dispatcher: Dispatcher) -> None:
+        while True:
+            orders = dispatcher.orders
+            if (orders.spec, orders.control) != (self._spec, self._control()):
+                orders = self._orders()
+            dispatcher.obey(orders)
+            await wait(self._noticed, None)
+
+    def _orders(self) -> Orders:
+        return Orders(self._context, self._trigger, self._spec, self._control())
+
+    def _control(self) -> Control:
+        return self._context.catalog.controls.get(self._trigger.uid, Control())
+
+    async def _recover_from(self, error: Exception) -> None:
+        problem = problem_of(error, self._trigger)
+        log.debug("starting over", trigger=str(self._trigger), cause=problem.message)
+        if self._backoff.failures > 2 or not isinstance(error, BrokerError):
+            known = self._context.catalog.reports.get(self._trigger.uid, Report())
+            with suppress(TriggerError):
+                await reporter.publish(
+                    self._context, self._trigger, replace(known, problem=problem)
+                )
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.stop.wait(), self._backoff.next())
+
+
+async def _rewound(log: Log, progress: Progress) -> Progress:
+    """If NATS has lost the end of the log, read on from the first record that replaced it."""
+    lost = progress.live.position
+    if await log.holds(lost):
+        return progress
+    seq = await log.seek(lambda record: record.time > lost.time)
+    last = await log.get(seq - 1) if seq > 1 else None
+    position = Position.of(last[0]) if last else Position(seq - 1)
+    holes = tuple(hole for hole in progress.live.holes if hole.seq < seq)
+    return replace(progress, live=Cursor(position=position, holes=holes))
