@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from kubecourier.bridge.api import Api, ApiError, Gone
 from kubecourier.bridge.discovery import Resource
+from kubecourier.bridge.settings import Settings
 from kubecourier.bridge.source import BOOKMARK, Seen, Source, named
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.fission import ANNOTATION
@@ -36,14 +38,12 @@ class Trigger(Struct, frozen=True):
 
 
 class Roster:
-    def __init__(
-        self, api: Api, namespaces: tuple[str, ...], window: float, changed: Callable[[str], None]
-    ) -> None:
+    def __init__(self, api: Api, settings: Settings, changed: Callable[[str], None]) -> None:
         self.triggers: dict[str, Trigger] = {}  # by uid
         self._api = api
-        self._window = window
+        self._window = settings.watch_timeout
         self._changed = changed
-        self._places = [(kind, space) for kind in KINDS for space in set(namespaces) or [""]]
+        self._places = set(product(settings.kinds or KINDS, settings.namespaces or [""]))
         self._by_name: dict[tuple[str, str, str], Trigger] = {}
         self._departed: deque[str] = deque(maxlen=10_000)
         self._listed: set[tuple[str, str]] = set()
@@ -92,7 +92,7 @@ class Roster:
     def loops(self, health: Health) -> list[Coroutine[Any, Any, None]]:
         return [
             self._follow(KINDS[kind], namespace, health.check(f"{kind} {namespace}"))
-            for kind, namespace in self._places
+            for kind, namespace in sorted(self._places)
         ]
 
     async def _follow(self, kind: Kind, namespace: str, tell: Callable[[str], None]) -> None:

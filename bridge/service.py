@@ -64,7 +64,7 @@ class Bridge:
             settings=settings,
             api=api,
             discovery=Discovery(api),
-            roster=Roster(api, settings.namespaces, settings.watch_timeout, self._pending.add),
+            roster=Roster(api, settings, self._pending.add),
             feeds=Feeds(group, settings.watch_timeout),
             broker=broker,
             catalog=Catalog(broker, self._pending.add),

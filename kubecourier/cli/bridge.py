@@ -24,6 +24,13 @@ from kubecourier.schemas.units import parse_duration, parse_size
     multiple=True,
     help="WatchTriggers here may look beyond their namespace; repeatable.",
 )
+@setting(
+    "--kind",
+    "kinds",
+    type=click.Choice(["KubernetesWatchTrigger", "WatchTrigger"]),
+    multiple=True,
+    help="Read only triggers of this kind; repeatable. Default: both.",
+)
 @setting("--cluster-name", type=options.NAME, default="", help="Sent as X-Courier-Cluster.")
 @setting(
     "--watch-timeout",
