@@ -10,6 +10,8 @@ from kubecourier.schemas.state import Claim
 
 # They are stored with every commit. Beyond this the oldest claims end early.
 MAX_KEYS = 10_000
+# A claim is made this much longer than its period, for the time until its request starts.
+LEAD = 2.0
 
 
 class Cooldowns:
@@ -31,8 +33,9 @@ class Cooldowns:
 
     def current(self, period: float, now: float) -> dict[str, Claim]:
         """Return the claims to store. A period that has been shortened applies to them too."""
+        latest = now + period + LEAD
         self._claims = {
-            key: claim if claim.until <= now + period else Claim(claim.seq, now + period)
+            key: claim if claim.until <= latest else Claim(claim.seq, latest)
             for key, claim in self._claims.items()
             if period and claim.until > now
         }

@@ -13,7 +13,7 @@ from kubecourier.relay import clock
 from kubecourier.relay.answers import Answer, Outcome
 from kubecourier.relay.committer import Committer
 from kubecourier.relay.context import Context
-from kubecourier.relay.cooldowns import Cooldowns
+from kubecourier.relay.cooldowns import LEAD, Cooldowns
 from kubecourier.relay.lanes import Send
 from kubecourier.relay.metrics import Meters
 from kubecourier.relay.orders import Orders
@@ -57,14 +57,16 @@ class Courier:
             await self._bury(event, send, send.doomed, function)
             lanes.finish(send)
             return None
-        cools = orders.spec.delivery.cooldown and not track.job
-        if cools and not await self._claim(orders, event, send):
+        cooling = (
+            await self._cooldown_key(orders, event) if orders.cooldown and not track.job else ""
+        )
+        body, headers = await sender.render(event, track.job.id if track.job else "")
+        headers["X-Courier-Attempt"] = str(send.attempt)
+        if cooling and not await self._claim(cooling, send, orders.cooldown):
             lanes.skipped += 1
             lanes.finish(send)
             return None
-        body, headers = await sender.render(event, track.job.id if track.job else "")
-        headers["X-Courier-Attempt"] = str(send.attempt)
-        if send.replaces or cools:
+        if send.replaces and not cooling:
             await self._committer.barrier()
         while not self._committer.leased:
             await self._committer.barrier()
@@ -73,6 +75,8 @@ class Courier:
         try:
             answer = await self._post(sender, event, body, headers)
             self._meters.attempts[answer.outcome].inc()
+            if cooling:
+                self._cooldowns.claim(cooling, send.seq, 0, orders.cooldown, clock.now())
             if answer.outcome is Outcome.DELIVERED:
                 await self._delivered(track, send, event)
             elif lanes.exhausted(send, answer, clock.now()):
@@ -109,7 +113,7 @@ class Courier:
         self._meters.delivered.inc()
         track.lanes.finish(send)
 
-    async def _claim(self, orders: Orders, event: Event, send: Send) -> bool:
+    async def _cooldown_key(self, orders: Orders, event: Event) -> str:
         key = f"object {event.key}"
         if orders.cooldown_key:
             async with self._evaluating:
@@ -117,7 +121,17 @@ class Courier:
                 with suppress(ExpressionError):
                     key = f"key {orders.cooldown_key.text(event.type, event.body, event.old_body)}"
                 await rest(began)
-        return self._cooldowns.claim(key, send.seq, send.replaces, orders.cooldown, clock.now())
+        return key
+
+    async def _claim(self, key: str, send: Send, period: float) -> bool:
+        """Commit a claim that lasts a whole period from a request that starts now."""
+        while self._cooldowns.claim(
+            key, send.seq, send.replaces, period + LEAD, now := clock.now()
+        ):
+            await self._committer.barrier()
+            if clock.now() < now + LEAD and self._committer.leased:
+                return True
+        return False
 
     async def _bury(self, event: Event, send: Send, answer: Answer, function: str) -> None:
         error = answer.problem.message if answer.problem else "it was never sent"
