@@ -24,6 +24,7 @@ from kubecourier.sandbox.web import (
 
 JSON = {"Content-Type": "application/json"}
 PER_HOP_HEADERS = {"connection", "content-length", "host", "keep-alive", "transfer-encoding"}
+CLIENT_CHECK_SECONDS = 0.5
 REASONS = {410: "Expired", 500: "InternalError", 504: "Timeout"}
 
 
@@ -128,7 +129,13 @@ class ApiProxy(RecordingServer):
             )
             await response.prepare(raw)
             self._note_status(request, upstream.status)
-            async for chunk in upstream.content.iter_any():
+            # A quiet watch must end upstream too when its client goes, and nothing signals that.
+            while raw.transport and not upstream.content.at_eof():
+                try:
+                    async with asyncio.timeout(CLIENT_CHECK_SECONDS):
+                        chunk = await upstream.content.readany()
+                except TimeoutError:
+                    continue
                 await response.write(chunk)
         return response
 

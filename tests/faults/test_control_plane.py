@@ -1,0 +1,45 @@
+"""The real API server restarts, goes back in time, or loses the triggers' CRD."""
+
+from kubecourier.sandbox import manifests
+from tests.faults.helpers import Objects, says, types
+from tests.support import eventually
+
+
+async def test_an_api_server_that_restarts_or_goes_back_in_time_brings_only_differences(
+    own_courier, own_control_plane, own_kube, namespace
+):
+    await own_kube.create_namespace(namespace)
+    objects = Objects(own_kube, namespace)
+    courier = await own_courier(control_plane=own_control_plane)
+    trigger = await courier.watch(objects)
+    before = {name: await objects.create(name) for name in ("same", "edited", "deleted")}
+    await trigger.news()
+    await own_kube.create(manifests.config_map(namespace, "moves-the-version-on"))
+    snapshot = await own_control_plane.snapshot_etcd()
+
+    await own_control_plane.stop_apiserver()
+    await says(courier.bridge, "API server")
+    await own_control_plane.start_apiserver()
+    assert await trigger.news() == []
+    assert len(courier.api.received(objects.is_list)) > 1  # so the 410 was real
+
+    await objects.edit("edited", times=100)  # further than the restored etcd will soon come
+    await objects.delete("deleted")
+    await objects.create("new")
+    await trigger.news()
+    await own_control_plane.restore_etcd(snapshot)
+    news = await trigger.news()
+    assert types(news) == {"edited": ["MODIFIED"], "deleted": ["ADDED"], "new": ["DELETED"]}
+    assert trigger.calls("edited")[-1].json == before["edited"]
+
+    # The watch on triggers has come back to the present too, and survives their CRD.
+    await own_kube.delete(manifests.fission_crd())
+    await eventually(lambda: "was deleted" in courier.bridge.log_text())
+
+    async def crd_gone():
+        return not await own_kube.list("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+
+    await eventually(crd_gone)
+    await own_kube.install_crd(manifests.fission_crd())
+    later = await courier.watch(objects, "later")
+    assert types(await later.news()) == {name: ["ADDED"] for name in before}

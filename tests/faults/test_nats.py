@@ -1,0 +1,98 @@
+"""NATS dies, freezes, fills up or forgets."""
+
+import asyncio
+import shutil
+
+from kubecourier.broker.stream import Stream
+from kubecourier.sandbox.nats import NatsServer
+from tests.faults.helpers import FEW_LINES, says, types
+
+
+async def test_nats_restarts_under_writes(own_courier, own_nats, objects):
+    async def keep_writing(name):
+        await objects.create(name)
+        while not done.is_set():
+            await objects.edit(name)
+            await asyncio.sleep(0.05)
+
+    courier, done = await own_courier(nats=own_nats), asyncio.Event()
+    trigger = await courier.watch(objects, concurrency="4")
+    async with asyncio.TaskGroup() as writers:
+        for name in "abc":
+            writers.create_task(keep_writing(name))
+        for stop in (own_nats.kill, own_nats.stop):
+            await trigger.mark()
+            await stop()
+            await own_nats.start()
+        done.set()
+    await trigger.got_everything(repeats=True)
+    for service in (courier.bridge, courier.relay):
+        assert len(service.log_text().splitlines()) <= 2 * FEW_LINES
+
+
+async def test_a_frozen_nats_is_named_and_waited_for(own_courier, own_nats, objects):
+    courier = await own_courier(nats=own_nats)
+    trigger = await courier.watch(objects)
+    await objects.create("a")
+    await trigger.news()
+    own_nats.freeze()
+    await objects.edit("a", times=20)  # appends that time out, and land after the thaw
+    await trigger.shows("BrokerUnavailable")
+    for service in (courier.bridge, courier.relay):
+        await says(service, "NATS")
+        assert (await service.get("/healthz"))[0] == 200
+    own_nats.thaw()
+    await trigger.shows("Subscribed")
+    await trigger.got_everything()
+    for service in (courier.bridge, courier.relay):
+        assert len(service.log_text().splitlines()) <= FEW_LINES
+
+
+async def test_a_full_store_shows_and_loses_nothing(own_courier, objects):
+    async with NatsServer(max_file_store=2 << 20) as nats:
+        courier = await own_courier(nats=nats)
+        trigger = await courier.watch(objects)
+        neighbour = Stream(courier.broker, "neighbour")
+        await neighbour.ensure(b"", 1, subjects=["neighbour"])
+        for _ in range(2):
+            await courier.broker.store("neighbour", bytes(900_000))
+        await objects.create("a", 50_000)
+        await objects.edit("a", times=10)
+        assert "max_file_store" in (await trigger.shows("BrokerUnavailable"))["message"]
+        await neighbour.delete()
+        await trigger.shows("Subscribed")
+        await trigger.got_everything(repeats=True)
+
+
+async def test_after_a_wiped_store_what_exists_comes_again(own_courier, own_nats, objects):
+    courier = await own_courier(nats=own_nats)
+    trigger = await courier.watch(objects)
+    await objects.create("a")
+    await objects.edit("a", times=5)
+    before = await trigger.news()
+    await own_nats.wipe()
+    [after] = await trigger.news()
+    assert (after.type, after.json) == ("ADDED", before[-1].json)
+    assert after.headers["X-Courier-Log"] != before[0].headers["X-Courier-Log"]
+    await trigger.shows("Subscribed")
+
+
+async def test_a_log_that_lost_its_end_is_written_again(own_courier, own_nats, objects, tmp_path):
+    # As after a power cut, which can keep the relay's progress and lose the records it names.
+    courier = await own_courier(nats=own_nats)
+    trigger = await courier.watch(objects)
+    await objects.create("a")
+    await trigger.news()
+    [folder] = own_nats.store.rglob((await trigger.log()).stream.name)
+    await own_nats.stop()
+    shutil.copytree(folder, tmp_path / "log")
+    await own_nats.start()
+    await objects.edit("a", times=10)
+    await trigger.news()
+    await own_nats.stop()
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "log", folder)
+    await objects.create("b")
+    await own_nats.start()
+    assert types(await trigger.news())["b"] == ["ADDED"]
+    assert trigger.calls("a")[-1].json == await objects.kube.get(objects.manifest("a"))
