@@ -1,12 +1,15 @@
 """`python -m bench`."""
 
+import os
 import pstats
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
+import aiohttp
 import click
 import uvloop
 
@@ -15,6 +18,7 @@ from bench.lab import Lab
 from bench.results import BenchError, Result
 from bench.scenarios import SCENARIOS
 from kubecourier.sandbox.errors import SandboxError
+from kubecourier.sandbox.kube import KubeError
 
 ROOT = Path(__file__).parent.parent
 OUTPUT = ROOT / "build" / "bench"
@@ -78,6 +82,8 @@ def main(
             click.echo(report.markdown(saved))
         else:
             chosen = [name for name in SCENARIOS if name in names or not names]
+            # As after Ctrl-C, the servers' folders are then removed; they can hold gigabytes.
+            signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
             passed = uvloop.run(_run(chosen, scale, runs or (1 if profile else 0), path, profile))
             sys.exit(0 if passed else 1)
     except (BenchError, SandboxError) as error:
@@ -89,6 +95,8 @@ async def _run(names: list[str], scale: float, runs: int, path: Path, profile: b
     where = await machine.describe()
     async with AsyncExitStack() as stack:
         lab = Lab(stack, scale)
+        if (load := os.getloadavg()[0]) > 1:
+            lab.say(f"The load average is {load:.1f}. Figures from a busy machine mean little.")
         for name in names:
             lab.say(f"== {name}")
             lab.runs = runs or SCENARIOS[name].runs
@@ -119,9 +127,10 @@ async def _attempt(name: str, lab: Lab) -> Result | None:
     result = None
     try:
         result = await SCENARIOS[name].run(lab)
-    except* (BenchError, SandboxError) as group:
+    except* (BenchError, SandboxError, KubeError, aiohttp.ClientError, TimeoutError) as group:
         for error in group.exceptions:
-            lab.say("\n".join([f"{name} failed: {error}", *getattr(error, "__notes__", [])]))
+            cause = str(error) or type(error).__name__
+            lab.say("\n".join([f"{name} failed: {cause}", *getattr(error, "__notes__", [])]))
     for file in _profiles(lab):
         pstats.Stats(str(file)).sort_stats("tottime").print_stats(PROFILE_LINES)
     return result

@@ -49,9 +49,8 @@ async def _outage(victim: str, seconds: float, all_running: asyncio.Barrier) -> 
             await product.function.wait_for(pods.count)
             await all_running.wait()
 
-            server = {API_SERVER: cluster.apiserver, NATS: product.nats, ROUTER: product.function}[
-                victim
-            ]
+            servers = {API_SERVER: cluster.apiserver, NATS: product.nats, ROUTER: product.function}
+            server = servers[victim]
             services = (product.bridge, product.relay)
             meters = {service: Meter(service) for service in services}
             logged = {service: service.log_text().count("\n") for service in services}
