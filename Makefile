@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format chaos bench pins clean
+.PHONY: demo test lint format chaos bench picture pins clean
 
 demo: .venv/dev ## Show the whole path on local servers
 	$(BIN)/kubecourier demo $(ARGS)
@@ -25,6 +25,9 @@ chaos: .venv/dev ## Check the guarantees under faults; ARGS=--help lists the opt
 
 bench: .venv/bench ## Measure beside kopf; ARGS=--help lists the options
 	$(BIN)/python -m bench $(ARGS)
+
+picture: .venv/dev ## Draw docs/demo.svg anew, from a run of the demo
+	$(BIN)/python docs/draw_demo.py
 
 pins: ## Pin the newest versions that pyproject.toml allows
 	rm -rf .venv && $(PYTHON) -m venv .venv

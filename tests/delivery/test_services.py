@@ -53,7 +53,7 @@ async def test_all_arrives_after_a_dead_router_and_two_kills(
     await label_all("3")
     for pod in pods:
         await kube.delete(pod)
-    await asyncio.gather(bridge.start(), relay.start(), router.start())
+    await asyncio.gather(bridge.restart(), relay.restart(), router.start())
 
     await router.wait_for(lambda request: request.type == "DELETED", count=len(pods), timeout=60)
     assert len({r.headers["X-Courier-Event-Id"] for r in router.requests}) == len(router.requests)
@@ -117,7 +117,7 @@ async def test_a_stop_finishes_the_request_and_repeats_nothing(
         await release.wait()
 
     router.behave(slow)
-    await kube.create(manifests.fission_trigger(namespace, "t"))
+    await condition(kube, await kube.create(manifests.fission_trigger(namespace, "t")))
     pod = await kube.create(manifests.pod(namespace, "web"))
     await router.wait_for(1)
 
@@ -130,11 +130,10 @@ async def test_a_stop_finishes_the_request_and_repeats_nothing(
     assert await relay.wait(30) == 0
 
     await kube.patch(pod, labelled(step="2"))
-    await asyncio.gather(bridge.start(), relay.start())
+    await asyncio.gather(bridge.restart(), relay.restart())
     assert events(await router.wait_for(2)) == [("ADDED", "web"), ("MODIFIED", "web")]
     assert "X-Courier-Cluster" not in router.requests[0].headers
     for service in (bridge, relay):
-        await service.wait_ready()
         await service.stop(timeout=30)
         assert service.returncode == 0
         assert "Traceback" not in service.log_text()

@@ -1,22 +1,18 @@
-"""Metrics, traces and logs tell the truth, and docs/observability.md tells the truth about them."""
+"""Metrics and traces tell the truth, and docs/observability.md tells the truth about them."""
 
-import json
 import re
 import subprocess
 import time
-from datetime import datetime
 from pathlib import Path
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from prometheus_client.parser import text_string_to_metric_families
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.binaries import ensure
-from kubecourier.sandbox.nats import NatsServer
-from kubecourier.sandbox.web import Answer
-from tests.delivery.courier import labelled, of, path_of, series_of
+from tests.delivery.courier import labelled, path_of, series_of
+from tests.observability.spans import attributes, spans
 from tests.support import condition, eventually
 
 PAGE = Path(__file__).parents[2] / "docs" / "observability.md"
@@ -168,21 +164,6 @@ async def test_a_deleted_triggers_series_go_and_others_stay(courier, kube, names
         assert await has_series(service, kept)
 
 
-def spans(collector):
-    """Each span that has been received, with its service's name."""
-    return [
-        (attributes(batch.resource)["service.name"], span)
-        for request in collector.received(path="/v1/traces")
-        for batch in ExportTraceServiceRequest.FromString(request.body).resource_spans
-        for scope in batch.scope_spans
-        for span in scope.spans
-    ]
-
-
-def attributes(owner):
-    return {pair.key: pair.value.string_value or pair.value.int_value for pair in owner.attributes}
-
-
 async def test_one_trace_spans_both_services(courier, kube, namespace, collector):
     trigger = await courier.trigger(namespace, "t")
     answers = [500]
@@ -208,40 +189,3 @@ async def test_one_trace_spans_both_services(courier, kube, namespace, collector
         assert attributes(span)["kubecourier.trigger"] == f"{namespace}/t"
         assert f"`{span.name}`" in page
         assert [name for name in attributes(span) if f"`{name}`" not in page] == []
-
-
-async def test_logs_are_json_and_hold_no_secret_or_object(
-    control_plane, kube, namespace, router, collector, start_bridge, start_relay
-):
-    """Through a refused password, a refused signature, failures and a dead letter."""
-    async with NatsServer(user="courier", password="not-this") as nats:
-        url = nats.url.replace("//", "//courier:the-password@")
-        # Spans are searched too: a stop exports those that are left.
-        options = {"nats_url": url, "env": {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}}
-        bridge = await start_bridge("--log-level", "debug", wait=False, **options)
-        relay = await start_relay("--log-level", "debug", wait=False, **options)
-        await eventually(lambda: all("not ready" in s.log_text() for s in (bridge, relay)), 60)
-        nats.password = "the-password"
-        await nats.restart()
-
-        statuses = [401, 500, 400]
-        router.behave(lambda r: Answer(statuses.pop(0) if statuses else 200, body=r.body))
-        trigger = await kube.create(manifests.fission_trigger(namespace, "t"))
-        await condition(kube, trigger)
-        pod = await kube.create(manifests.pod(namespace, "web", annotations={"a": "the-body"}))
-        await kube.patch(pod, labelled(step="2"))
-        await router.wait_for(of(trigger), status=200)
-        for service in (bridge, relay):
-            await service.stop(timeout=30)
-
-    signatures = [request.headers["X-Fission-Auth-Signature"] for request in router.requests]
-    hidden = ["the-body", "the-password", router.secret, control_plane.tokens["admin"], *signatures]
-    traces = repr([span for _, span in spans(collector) if namespace in repr(span)])
-    for text in (bridge.log_text(), relay.log_text(), traces):
-        assert f"{namespace}/t" in text
-        assert [secret for secret in hidden if secret in text] == []
-    for line in (bridge.log_text() + relay.log_text()).splitlines():
-        entry = json.loads(line)
-        assert entry["level"] in ("debug", "info", "warning")
-        assert datetime.fromisoformat(entry["timestamp"]).tzname() == "UTC"
-        assert entry["event"]
