@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tests.chaos.explain import BEFORE_ALL, Gap, Sent, explain
-from tests.chaos.history import MODIFIED, Call, Write
+from tests.chaos.history import DELETED, MODIFIED, Call, Event, Write
 
 # The relays' --timeout. It also bounds how long after a thaw a request can still be on its way.
 TIMEOUT = 4.0
@@ -21,6 +21,7 @@ class Violation:
     kind: str
     text: str
     lane: "Lane"
+    event: Event
     step: int  # the place in the object's history around which the evidence lies
 
 
@@ -93,8 +94,9 @@ class Lane:
     counts: Counter = field(default_factory=Counter)
 
     def accuse(self, kind, call, text):
-        text = f"{call.event} (sequence {call.sequence}) {text}"
-        self.violations.append(Violation(kind, text, self, call.event.state.step))
+        if not any(violation.event == call.event for violation in self.violations):
+            text = f"{call.event} (sequence {call.sequence}) {text}"
+            self.violations.append(Violation(kind, text, self, call.event, call.event.state.step))
 
     def judge(self, gaps, freezes):
         self.gaps = gaps
@@ -105,7 +107,7 @@ class Lane:
         if self.trigger.debounce:
             self._check_debounce(explanation.matched)
         if self.trigger.cooldown:
-            self._check_cooldown(explanation.matched, freezes)
+            self._check_cooldown(explanation.matched)
 
     def _sent(self, freezes):
         attempts = defaultdict(list)
@@ -115,14 +117,14 @@ class Lane:
         for _, calls in sorted(attempts.items()):
             accepted = sum(call.accepted for call in calls)
             self.counts.update(delivered=min(accepted, 1), repeats=max(accepted - 1, 0))
-            ended = max(_heard(call, freezes) for call in calls)
-            sent.append(Sent(calls[0], accepted > 0, ended))
+            heard = max(_heard(call, freezes) for call in calls)
+            sent.append(Sent(calls[0], accepted > 0, heard))
         return sent
 
     def _check_order(self, freezes):
         newest = None
         for call in self.calls:
-            if newest is None or call.sequence >= newest.sequence:
+            if newest is None or not _goes_back(call, newest):
                 newest = call
             elif self._was_frozen_in_flight(call, freezes):
                 self.counts["late"] += 1
@@ -149,19 +151,14 @@ class Lane:
 
     def _report(self, explanation):
         self.counts.update(merged=explanation.merged, skipped=len(explanation.skipped))
-        lost = {due.event: due for due in explanation.lost}
         for sent in explanation.invented:
-            call = sent.first
-            if call.event not in lost:
-                self.accuse("invented", call, "was not due")
-            elif call.event.type == "DELETED":
-                self.accuse("invented", call, "is wrongly marked, or out of place")
-            else:
-                self.accuse("reordered", call, "is out of place in the log")
-            lost.pop(call.event, None)
-        for due in lost.values():
-            text = f"{due.event} was never accepted"
-            self.violations.append(Violation("lost", text, self, due.write))
+            self.accuse("invented", sent.first, "was not due, or not with these headers")
+        # An event that came out of order or wrongly marked is not lost as well.
+        accused = {violation.event for violation in self.violations}
+        for due in explanation.lost:
+            if due.event not in accused:
+                text = f"{due.event} was never accepted"
+                self.violations.append(Violation("lost", text, self, due.event, due.write))
 
     def _check_debounce(self, matched):
         quiet = self.trigger.debounce - CLOCK_SLACK
@@ -174,21 +171,25 @@ class Lane:
             if not overdue and all(self.trigger.view(write.state) for write in later):
                 self.accuse("early", sent.first, "came before the object was quiet")
 
-    def _check_cooldown(self, matched, freezes):
+    def _check_cooldown(self, matched):
         for (_, earlier), (_, sent) in itertools.pairwise(matched):
             apart = sent.first.arrived - earlier.first.arrived
-            if apart < self.trigger.cooldown - CLOCK_SLACK and not self._was_frozen_in_flight(
-                earlier.first, freezes
-            ):
+            if apart < self.trigger.cooldown - CLOCK_SLACK:
                 self.accuse("early", sent.first, f"came {apart:.2f} s after the one before")
 
 
+def _goes_back(call, newest):
+    def age(event):
+        return event.state.step, event.type == DELETED
+
+    return call.sequence < newest.sequence or age(call.event) < age(newest.event)
+
+
 def _heard(call, freezes):
-    """When the relay can have heard the answer."""
+    """By when the relay has heard the answer, or given up on it."""
     thaws = (
         freeze.ended
         for freeze in freezes
-        if freeze.sender == call.sender and call.arrived < freeze.ended
-        if freeze.began < call.ended + TIMEOUT
+        if freeze.sender == call.sender and freeze.began < call.arrived + TIMEOUT
     )
-    return max([call.ended, *thaws])
+    return max([call.arrived, *thaws]) + TIMEOUT

@@ -29,7 +29,7 @@ class Sent(NamedTuple):
 
     first: Call
     accepted: bool
-    ended: float
+    heard: float  # by when the relay knew how the last attempt had ended
 
 
 class Due(NamedTuple):
@@ -117,7 +117,7 @@ class _Search:
         if (trigger.latest_only or trigger.debounce) and due.event.type == MODIFIED:
             yield after._replace(superseded=True), "skipped", due
         if trigger.cooldown and point.sent and not tried:
-            cool_until = self.sent[point.sent - 1].ended + trigger.cooldown
+            cool_until = self.sent[point.sent - 1].heard + trigger.cooldown
             if self.writes[due.write].began < cool_until:
                 yield after, "skipped", due
 

@@ -6,7 +6,7 @@ Faults of one target follow one another, and those of different targets overlap.
 import asyncio
 import random
 import time
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -25,6 +25,12 @@ STALL = Answer(delay=TIMEOUT + 1, hang_up=True)
 
 async def last(chance, span=BRIEF):
     await asyncio.sleep(chance.uniform(*span))
+
+
+async def hope(condition, seconds):
+    """Waits for what makes a fault more telling. It need not come: other faults go on meanwhile."""
+    with suppress(AssertionError):
+        await eventually(condition, seconds, interval=0.01)
 
 
 @contextmanager
@@ -126,19 +132,31 @@ def _node(stage, chance):
 
 
 async def restart_api(stage, chance):
-    """The bridges miss the last writes before it, so that its 410 leaves a real gap."""
-    with silenced(api_links(stage), new_too=True):
-        await last(chance, (0.5, 1.5))
-        async with stage.writers.paused():
-            await stage.control_plane.restart_apiserver()
-        cut_api_links(stage)
+    async with _gap(stage, chance):
+        await stage.control_plane.restart_apiserver()
 
 
 async def expire_history(stage, chance):
-    with silenced(api_links(stage), new_too=True):
-        await last(chance, (0.5, 1.5))
+    async with _gap(stage, chance):
         stage.tap.expire(stage.writers.version, as_status=chance.random() < 0.5)
-        cut_api_links(stage)
+
+
+@asynccontextmanager
+async def _gap(stage, chance):
+    """The bridges miss the last writes before the block, which must take the history away.
+
+    What is merged tests little, so the gap holds only those writes, however slow the bridges are.
+    """
+    tap, now = stage.tap, time.monotonic()
+    await hope(lambda: tap.last_change > now, 30)
+    async with AsyncExitStack() as pause:
+        with silenced(api_links(stage), new_too=True):
+            await last(chance, (0.3, 1))
+            await pause.enter_async_context(stage.writers.paused())
+            yield
+            cut_api_links(stage)
+        lists = len(stage.history.relists)
+        await hope(lambda: len(stage.history.relists) > lists, 30)
 
 
 async def refuse_api(stage, chance, answer, watches_only=False):
@@ -195,11 +213,11 @@ class Strike(NamedTuple):
 def _replica_faults(replicas):
     several = len(replicas) > 2
     faults = {
-        "SIGKILL": (8, kill),
+        "SIGKILL": (7, kill),
         "SIGTERM": (3, terminate),
-        "freeze": (4, freeze),
-        "cut from NATS": (4, cut_from_nats),
-        "silent NATS connection": (3, silence_nats),
+        "freeze": (3, freeze),
+        "cut from NATS": (3, cut_from_nats),
+        "silent NATS connection": (2, silence_nats),
         "long silent NATS connection": (1, partial(silence_nats, span=LONG)),
         "long freeze": (1 + several, partial(freeze, span=LONG)),
         "SIGKILL for long": (1 * several, partial(kill, span=LONG)),
@@ -291,5 +309,4 @@ async def strike(stage, target, strikes, struck):
 async def _await_call(function):
     """A fault that finds the relay idle shows little, so give it a moment to get back to work."""
     since = time.monotonic()
-    with suppress(AssertionError):
-        await eventually(lambda: function.last_call > since, timeout=4, interval=0.01)
+    await hope(lambda: function.last_call > since, 4)

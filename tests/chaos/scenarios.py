@@ -1,6 +1,6 @@
 """For each deliberate break, the faults that are sure to expose it."""
 
-from tests.chaos.faults import STALL, api_links, cut_api_links, silenced
+from tests.chaos.faults import STALL, api_links, cut_api_links, hope, silenced
 from tests.chaos.stage import PATIENCE
 from tests.support import eventually
 
@@ -36,7 +36,8 @@ async def change_in_a_gap(stage):
         await writers.put("re-created")
         await stage.control_plane.restart_apiserver()
         cut_api_links(stage)
-    await eventually(lambda: stage.history.relists[-1].refused, PATIENCE)
+    lists = len(stage.history.relists) + len(stage.triggers)
+    await hope(lambda: len(stage.history.relists) >= lists, PATIENCE)
 
 
 async def land_a_stale_pipeline(stage):

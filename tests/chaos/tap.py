@@ -1,6 +1,7 @@
 """Stands between the bridges and the API server, and notes where its history had gaps."""
 
 import json
+import time
 
 from aiohttp import web
 from yarl import URL
@@ -13,6 +14,7 @@ from tests.chaos.writers import SERVICES
 class Tap(ApiProxy):
     def __init__(self, control_plane, history):
         super().__init__(control_plane.url, control_plane.ssl_context())
+        self.last_change = 0.0  # when a watch last brought something
         self._history = history
         self._refused = {False: set(), True: set()}  # by whether the watch had a selector
         self._oldest = 0
@@ -67,6 +69,7 @@ class Tap(ApiProxy):
                 ):
                     self._note_refusal(request)
             await response.write(chunk)
+            self.last_change = time.monotonic()
 
     def _note_list(self, request, answer):
         if answer["kind"] == "ServiceList":  # and not a mere list of names

@@ -165,7 +165,7 @@ def test_only_a_timeout_excuses_two_requests_at_once(running, outcome):
         ("debounce", "1 2 x", "A1 M2 D2", [1, 3.1, 3.2], ""),
         ("debounce", "1 2 3 4 5 6 7", "A1 M7", [1, 7.1], "5 skipped"),
         ("cooldown", "1 2 3 4", "A1 M4", [1.5, 4], "2 skipped"),
-        ("cooldown", "1 2 3 4", "A1", [1.5], "1 lost, 2 skipped"),
+        ("cooldown", "1 2 3 4 5 6 7 8", "A1", [1.5], "1 lost, 6 skipped"),
         ("cooldown", "1 2", "A1 M2", [1, 2], "1 early"),
         ("cooldown", "1 2", "A1!", [1], "1 lost, 1 skipped"),
     ],
@@ -179,6 +179,12 @@ def test_an_identity_is_never_reused(change):
     found = history("plain", "1 2", "A1 M2")
     found.calls[1] = replace(found.calls[1], **change)
     assert judge(found) == "1 invented"
+
+
+def test_a_log_in_the_wrong_order():
+    found = history("plain", "1 2 3", "A1 M3 M2")
+    found.calls[2].sequence = 40
+    assert "reordered" in judge(found)
 
 
 def test_a_damaged_body_is_not_the_event():

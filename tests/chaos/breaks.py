@@ -1,0 +1,69 @@
+"""Runs a service with a deliberate bug, to show that the checker can fail.
+
+python -m tests.chaos.breaks BREAK bridge|relay [FLAG]...
+"""
+
+import sys
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from kubecourier.bridge.watcher import Watcher
+from kubecourier.cli.main import main
+from kubecourier.relay.courier import Courier
+from kubecourier.relay.lanes import Lanes, Stage
+from kubecourier.schemas.records import Chain, Resume
+from kubecourier.schemas.state import Hole
+
+
+def commit_before_post():
+    """The relay stores that an event is finished, and only then sends it."""
+    real_cursor, real_post = Lanes.cursor, Courier._post
+
+    def cursor(self):
+        true = real_cursor(self)
+        sending = {lane.items[0].seq: lane.items for lane in self._at[Stage.SENDING].values()}
+        others = [hole for hole in true.holes if hole.seq not in sending]
+        following = [Hole(items[1].seq) for items in sending.values() if len(items) > 1]
+        return replace(true, holes=(*others, *following))
+
+    async def _post(self, sender, event, body, headers):
+        await self._committer.barrier()
+        return await real_post(self, sender, event, body, headers)
+
+    return {Lanes: cursor, Courier: _post}
+
+
+def skip_comparison():
+    """After a 410 the bridge takes the new list's version, and ignores its objects."""
+    real_list = Watcher._list
+
+    async def _list(self, scope, source, first):
+        if self._index.settled:
+            await self._recorder.note(Resume(first.version))
+        else:
+            await real_list(self, scope, source, first)
+
+    return {Watcher: _list}
+
+
+def ignore_epochs():
+    """Readers take every record of a log, whoever wrote it."""
+
+    def counts(self, seq, record):
+        return record is not None
+
+    return {Chain: counts}
+
+
+# Each gives, by class, a method that replaces its namesake.
+BREAKS = {
+    "commit-before-post": commit_before_post,
+    "skip-comparison": skip_comparison,
+    "ignore-epochs": ignore_epochs,
+}
+
+if __name__ == "__main__":
+    for owner, method in BREAKS[sys.argv.pop(1)]().items():
+        patch.object(owner, method.__name__, method).start()
+    main()
