@@ -1,69 +1,148 @@
-"""POSTs over HTTP. Its errors hold no URL, since an endpoint's is a secret."""
+"""POSTs over pooled connections. Its errors hold no URL, since an endpoint's is a secret.
+
+A request through aiohttp costs as much as all else that the relay does for an event, and the
+relay needs none of what that pays for: redirects, cookies, compression, streamed bodies.
+"""
 
 import asyncio
 import os
+import socket
+import ssl
+import time
+from base64 import b64encode
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+from functools import cache
 from typing import NamedTuple, Self
 
-import aiohttp
+from aiohappyeyeballs import start_connection
 from yarl import URL
 
 from kubecourier import __version__
+from kubecourier.relay.wire import Response, Wire
+from kubecourier.service.tasks import alongside
 
 CONNECT_TIMEOUT = 10.0
-KEPT_BYTES = 4096  # of an answer's body
-BODY_TIMEOUT = 1.0
+# A connection is closed before a server or a NAT on the way is likely to forget it.
+IDLE_LIFE = 15.0
 
 
 class NoConnection(Exception):
     """The request was not sent."""
 
 
-class Broken(Exception):
-    """The request may have arrived, but no answer did."""
+class _Origin(NamedTuple):
+    host: str
+    port: int
+    tls: bool
 
 
-class Response(NamedTuple):
-    status: int
-    headers: Mapping[str, str]  # with lower-case names
-    body: bytes
+class Route(NamedTuple):
+    """All that the requests to one URL have in common."""
+
+    origin: _Origin
+    uri: str
+    head: str
+
+
+def route(url: URL, headers: Mapping[str, str]) -> Route:
+    """`headers` replace the usual ones of their names."""
+    usual = {"Host": url.host_port_subcomponent, "User-Agent": f"kubecourier/{__version__}"}
+    if url.raw_user or url.raw_password:
+        login = f"{url.user or ''}:{url.password or ''}".encode()
+        usual["Authorization"] = f"Basic {b64encode(login).decode()}"
+    given = {name.lower() for name in headers}
+    kept = {name: str(value) for name, value in usual.items() if name.lower() not in given}
+    origin = _Origin(url.raw_host or "", url.port or 0, url.scheme == "https")
+    uri = url.raw_path_qs
+    return Route(origin, uri, f"POST {uri} HTTP/1.1\r\n{_lines(kept | dict(headers))}")
 
 
 class Client:
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        self._session = session
+    def __init__(self) -> None:
+        # Each with the time when it fell idle, the longest idle first.
+        self._idle: defaultdict[_Origin, deque[tuple[Wire, float]]] = defaultdict(deque)
 
     @classmethod
     @asynccontextmanager
     async def open(cls) -> AsyncIterator[Self]:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"kubecourier/{__version__}"},
-            skip_auto_headers=["Accept-Encoding"],
-            auto_decompress=False,
-        ) as session:
-            yield cls(session)
+        self = cls()
+        try:
+            async with alongside(self._sweep()):
+                yield self
+        finally:
+            self.close_idle()
 
     async def post(
-        self, url: URL, headers: dict[str, str], body: bytes, timeout: float
+        self, route: Route, headers: Mapping[str, str], body: bytes, timeout: float
     ) -> Response:
         """Raise NoConnection, Broken or TimeoutError. Redirects are not followed."""
-        limits = aiohttp.ClientTimeout(total=timeout, connect=min(CONNECT_TIMEOUT, timeout * 0.9))
-        try:
-            async with self._session.post(
-                url, data=body, headers=headers, timeout=limits, allow_redirects=False
-            ) as response:
-                start = b""
-                with suppress(TimeoutError, aiohttp.ClientError):
-                    async with asyncio.timeout(BODY_TIMEOUT):
-                        start = await response.content.read(KEPT_BYTES)
-                names = {name.lower(): value for name, value in response.headers.items()}
-                return Response(response.status, names, start)
-        except aiohttp.ConnectionTimeoutError:
-            raise NoConnection("no answer") from None
-        except aiohttp.ClientConnectorError as error:
-            raise NoConnection(os.strerror(error.errno or 0).lower()) from None
-        except aiohttp.ClientError:
-            raise Broken from None
+        head = f"{route.head}{_lines(headers)}Content-Length: {len(body)}\r\n\r\n".encode()
+        idle = self._idle[route.origin]
+        while idle:
+            wire, _ = idle.pop()
+            if wire.reusable:
+                break
+        else:
+            began = time.monotonic()
+            wire = await _connect(route.origin, min(CONNECT_TIMEOUT, timeout * 0.9))
+            timeout -= time.monotonic() - began
+        response = await wire.exchange(head, body, timeout)
+        if wire.reusable:
+            idle.append((wire, time.monotonic()))
+        return response
+
+    def close_idle(self, seconds: float = 0) -> None:
+        """Close the connections that have been idle for so long."""
+        for idle in self._idle.values():
+            while idle and time.monotonic() - idle[0][1] >= seconds:
+                idle.popleft()[0].close()
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(IDLE_LIFE / 5)
+            self.close_idle(IDLE_LIFE)
+
+
+def _lines(headers: Mapping[str, str]) -> str:
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    if not lines.count("\r") == lines.count("\n") == len(headers):
+        raise ValueError("a header holds a line break")
+    return lines
+
+
+async def _connect(origin: _Origin, timeout: float) -> Wire:
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(timeout):
+            addresses = await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
+            _, wire = await loop.create_connection(
+                Wire,
+                sock=await start_connection(addresses, happy_eyeballs_delay=0.25),
+                ssl=_tls() if origin.tls else None,
+                server_hostname=origin.host.rstrip(".") if origin.tls else None,
+            )
+    except (OSError, UnicodeError) as error:
+        raise NoConnection(_explain(error)) from None
+    return wire
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _explain(error: Exception) -> str:
+    match error:
+        case TimeoutError():
+            return "no answer"
+        case ssl.SSLCertVerificationError():
+            return "its certificate is not trusted for that name; SSL_CERT_FILE names authorities"
+        case ssl.SSLError():
+            return "it does not speak TLS as expected"
+        case socket.gaierror() | UnicodeError():
+            return "its name does not resolve"
+        case OSError(errno=int(number)):
+            return os.strerror(number).lower()
+    return "the connection failed"

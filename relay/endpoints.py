@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 import yaml
@@ -17,6 +18,7 @@ from standardwebhooks.webhooks import Webhook
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from yarl import URL
 
+from kubecourier.relay import client
 from kubecourier.schemas.triggers import is_dns_label
 
 MAX_FILE_BYTES = 2**20  # all that a Secret can hold
@@ -40,12 +42,16 @@ class Endpoint:
     headers: dict[str, str] = field(repr=False)
     signer: Webhook | None = field(repr=False)
 
-    def headers_for(self, delivery_id: str, body: bytes) -> dict[str, str]:
-        """Return the headers for one attempt: a signature is good for only a few minutes."""
+    @cached_property
+    def route(self) -> client.Route:
+        return client.route(self.url, self.headers)
+
+    def signature(self, delivery_id: str, body: bytes) -> dict[str, str]:
+        """Return the headers that sign one attempt: they are good for only a few minutes."""
         if self.signer is None:
-            return dict(self.headers)
+            return {}
         now = datetime.now(UTC)
-        return self.headers | {
+        return {
             "webhook-id": delivery_id,
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": self.signer.sign(delivery_id, now, body),

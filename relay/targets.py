@@ -11,12 +11,13 @@ from itertools import accumulate
 
 from yarl import URL
 
-from kubecourier.relay import answers
+from kubecourier.relay import answers, client
 from kubecourier.relay.answers import Answer
-from kubecourier.relay.client import Broken, Client, NoConnection
+from kubecourier.relay.client import Client, NoConnection, Route
 from kubecourier.relay.endpoints import Endpoint, Endpoints
 from kubecourier.relay.formats import Formatter
 from kubecourier.relay.signing import Signer
+from kubecourier.relay.wire import Broken
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Function, Target
@@ -78,18 +79,18 @@ class Sender:
         if self.target.function and outlets.router_url:
             function = _choose(self.target.function, event.key)
             target, place = f"function {function}", f"the router at {outlets.router_url}"
-            url = _function_url(outlets.router_url, self._namespace, function)
+            route = _function_route(outlets.router_url, self._namespace, function)
             if outlets.signer:
-                headers |= outlets.signer.headers(url.raw_path, body)
+                headers |= outlets.signer.headers(route.uri, body)
         elif endpoint := outlets.endpoints.get(self.target.endpoint, self._namespace):
             target = place = str(self.target)
-            url = endpoint.url
+            route = endpoint.route
             delivery_id = _delivery_id(event, headers.get("X-Courier-Replay", ""))
-            headers |= endpoint.headers_for(delivery_id, body)
+            headers |= endpoint.signature(delivery_id, body)
         else:
             return Answer(answers.Outcome.UNAVAILABLE, self.obstacle)
         try:
-            status, received, start = await outlets.client.post(url, headers, body, self.timeout)
+            status, received, start = await outlets.client.post(route, headers, body, self.timeout)
         except NoConnection as error:
             cure = "the relay's --endpoints file" if endpoint else "the relay's --router-url"
             return answers.unreachable(
@@ -120,9 +121,10 @@ def _choose(function: Function, key: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _function_url(router: str, namespace: str, function: str) -> URL:
+def _function_route(router: str, namespace: str, function: str) -> Route:
     within = "" if namespace == "default" else f"/{namespace}"
-    return URL(f"{URL(router)}".rstrip("/") + f"/fission-function{within}/{function}", encoded=True)
+    url = f"{URL(router)}".rstrip("/") + f"/fission-function{within}/{function}"
+    return client.route(URL(url, encoded=True), {})
 
 
 def _quotes(text: str, endpoint: Endpoint) -> bool:

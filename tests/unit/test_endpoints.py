@@ -33,7 +33,7 @@ def test_an_endpoint_is_only_for_the_namespaces_granted(path):
     assert all(endpoints.get("chat", namespace) for namespace in ("shop", "no", "007"))
     assert endpoints.get("chat", "billing") is None
     assert endpoints.get("unknown", "shop") is None
-    assert endpoints.get("audit", "billing").headers_for("id", b"{}") == {}
+    assert endpoints.get("audit", "billing").signature("id", b"{}") == {}
 
 
 def test_without_a_file_there_are_none():
@@ -43,7 +43,7 @@ def test_without_a_file_there_are_none():
 
 
 def test_the_signature_verifies_and_covers_the_body(path):
-    headers = Endpoints(path).get("chat", "shop").headers_for("e-7", '{"a":"é"}'.encode())
+    headers = Endpoints(path).get("chat", "shop").signature("e-7", '{"a":"é"}'.encode())
     assert headers["webhook-id"] == "e-7"
     assert Webhook(SIGNING_SECRET).verify('{"a":"é"}', headers) == {"a": "é"}
     with pytest.raises(WebhookVerificationError):

@@ -1,0 +1,169 @@
+"""The relay's HTTP client, against servers that answer in every way that HTTP allows, and worse."""
+
+import asyncio
+import re
+from contextlib import suppress
+
+import pytest
+from yarl import URL
+
+from kubecourier.relay import client, wire
+from kubecourier.relay.client import Client, NoConnection, route
+from kubecourier.relay.wire import KEPT_BYTES, LONGEST_ANSWER, Broken
+from tests.support import eventually
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+CLOSE = object()
+
+
+class Server:
+    """Answers each request with `pieces`, one write at a time. The client is the last to close."""
+
+    def __init__(self):
+        self.pieces, self.requests, self.opened, self.closed = [OK], [], 0, 0
+
+    async def serve(self, reader, writer):
+        self.opened += 1
+        with suppress(OSError, asyncio.IncompleteReadError):
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = int(re.search(rb"Content-Length: (\d+)", head)[1])
+                self.requests.append((head.decode(), await reader.readexactly(length)))
+                for piece in self.pieces:
+                    writer.write_eof() if piece is CLOSE else writer.write(piece)
+                    await asyncio.sleep(0)
+        writer.close()
+        self.closed += 1
+
+
+@pytest.fixture
+async def server():
+    server = Server()
+    async with await asyncio.start_server(server.serve, "127.0.0.1", 0) as listening:
+        server.url = URL(f"http://127.0.0.1:{listening.sockets[0].getsockname()[1]}")
+        yield server
+
+
+@pytest.fixture
+async def post(server):
+    http = Client()
+
+    async def post(url=server.url, fixed=None, headers=None, body=b"{}", timeout=30):
+        return await http.post(route(url, fixed or {}), headers or {}, body, timeout)
+
+    yield post
+    http.close_idle()
+
+
+async def test_a_request_is_sent_as_it_was_given(server, post):
+    url = URL(f"http://me:p%40ss@{server.url.raw_authority}/a%2Fb?t=x%2By", encoded=True)
+    body = bytes(range(256)) * 8000
+    await post(url, {"user-agent": "ours"}, {"X-A": "b"}, body)
+    ((head, received),) = server.requests
+    assert head.split("\r\n") == [
+        "POST /a%2Fb?t=x%2By HTTP/1.1",
+        f"Host: {server.url.raw_authority}",
+        "Authorization: Basic bWU6cEBzcw==",
+        "user-agent: ours",
+        "X-A: b",
+        f"Content-Length: {len(body)}",
+        "",
+        "",
+    ]
+    assert received == body
+
+
+@pytest.mark.parametrize("value", ["a\r\nX-Forged: 1", "a\nb", "a\rb"])
+async def test_a_header_cannot_forge_another(server, post, value):
+    with pytest.raises(ValueError, match="line break"):
+        await post(headers={"X-A": value})
+    assert not server.opened
+
+
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n\r\n"
+ANSWERS = {  # the pieces, and whether the connection may be used again
+    "with a length": ([OK], True),
+    "a byte at a time": ([bytes([byte]) for byte in OK], True),
+    "in chunks": ([CHUNKED], True),
+    "after an interim answer": ([b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n", OK], True),
+    "until the close": ([b"HTTP/1.0 200 OK\r\n\r\nok", CLOSE], False),
+    "asking to close": ([OK.replace(b"OK\r\n", b"OK\r\nConnection: close\r\n")], False),
+    "cut off": ([OK.replace(b": 2", b": 9"), CLOSE], False),
+    "never ended": ([OK.replace(b": 2", b": 9")], False),
+    "and another": ([OK + OK.replace(b"200", b"500")], False),
+    "and nonsense": ([OK + b"\x00nonsense"], False),
+}
+
+
+@pytest.mark.parametrize(("pieces", "kept"), ANSWERS.values(), ids=ANSWERS)
+async def test_an_answer_is_read_however_it_is_framed(server, post, monkeypatch, pieces, kept):
+    monkeypatch.setattr(wire, "BODY_TIMEOUT", 30 if kept else 0.3)
+    server.pieces = pieces
+    for _ in range(2):
+        status, headers, body = await post()
+        assert (status, body) == (200, b"ok")
+        assert "link" not in headers
+    assert server.opened == (1 if kept else 2)
+
+
+async def test_only_the_start_of_a_huge_answer_is_kept(server, post):
+    head = b"HTTP/1.1 429 No\r\nRETRY-After:  7 \r\nContent-Length: 999999999999\r\n\r\n"
+    server.pieces = [head, b"x" * 2 * LONGEST_ANSWER]
+    status, headers, body = await post()
+    assert (status, headers["retry-after"], body) == (429, "7", b"x" * KEPT_BYTES)
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [CLOSE],
+        [b"HTTP/1.1 200 OK\r\nContent-", CLOSE],
+        [b"HTTP/1.1 100 Continue\r\n\r\n", CLOSE],
+        [b"SSH-2.0-OpenSSH\r\n"],
+        [b"HTTP/1.1 200 OK\r\nX: " + b"x" * 2 * LONGEST_ANSWER],
+    ],
+    ids=["nothing", "half a head", "only an interim answer", "not HTTP", "an endless head"],
+)
+async def test_without_a_whole_head_the_connection_counts_as_broken(server, post, pieces):
+    server.pieces = pieces
+    with pytest.raises(Broken):
+        await post()
+
+
+async def test_a_late_answer_is_not_taken_for_the_next(server, post):
+    server.pieces = []
+    with pytest.raises(TimeoutError):
+        await post(timeout=0.5)
+    waiting = asyncio.create_task(post())
+    await eventually(lambda: len(server.requests) == 2)
+    waiting.cancel()
+    await eventually(lambda: server.closed == 2)
+    server.pieces = [OK]
+    assert (await post()).status == 200
+
+
+async def test_a_connection_that_closed_while_idle_is_not_used(server, post):
+    server.pieces = [OK, CLOSE]
+    for count in (1, 2):
+        assert (await post()).status == 200
+        await eventually(lambda count=count: server.closed == count)
+
+
+async def test_idle_connections_are_closed(server, monkeypatch):
+    monkeypatch.setattr(client, "IDLE_LIFE", 0.1)
+    async with Client.open() as http:
+        await asyncio.gather(*(http.post(route(server.url, {}), {}, b"", 30) for _ in range(3)))
+        await eventually(lambda: server.closed == 3)
+
+
+async def test_tls_is_verified(control_plane, post, monkeypatch, request):
+    request.addfinalizer(client._tls.cache_clear)
+    url = URL(control_plane.url) / "the-secret"
+    with pytest.raises(NoConnection, match="certificate is not trusted") as refused:
+        await post(url)
+    assert url.host not in str(refused.value)
+
+    client._tls.cache_clear()
+    monkeypatch.setenv("SSL_CERT_FILE", str(control_plane.ca_file))
+    for _ in range(2):
+        assert (await post(url, {"Authorization": "Bearer wrong"})).status == 401
