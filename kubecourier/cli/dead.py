@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from kubecourier.cli import arguments, jobs, terminal
 from kubecourier.cli.running import with_trigger
@@ -37,8 +38,9 @@ def command() -> None:
 @command.command("list")
 @arguments.trigger()
 @arguments.output("table", "json")
+@arguments.show_secrets
 @with_trigger
-async def list_letters(store: Store, trigger: Trigger, output: str) -> None:
+async def list_letters(store: Store, trigger: Trigger, output: str, show_secrets: bool) -> None:
     """List a trigger's dead letters, oldest first.
 
     \b
@@ -46,7 +48,7 @@ async def list_letters(store: Store, trigger: Trigger, output: str) -> None:
       kubecourier dead list shop/podwatch
       kubecourier dead list shop/podwatch -o json | jq -r '.[] | select(.status == 422).id'
     """
-    found = await letters.load(trigger)
+    found = await _load(trigger, show_secrets)
     if output == "json":
         click.echo(terminal.as_json([_summary(letter) for letter in found]))
     elif found:
@@ -90,7 +92,7 @@ async def show(
       kubecourier dead show shop/podwatch 3f9a1c2e77b0-412
     """
     _require_choice(ids, every)
-    for letter in letters.choose(trigger, await letters.load(trigger), ids):
+    for letter in letters.choose(trigger, await _load(trigger, show_secrets), ids):
         event = await trigger.letters.event(letter)
         if event is None:
             raise OperationError(f"the dead letter {letter.id} has just been retried or dropped")
@@ -191,6 +193,16 @@ async def drop(
             await trigger.letters.drop(letter.id)
             advance(done, len(chosen))
     terminal.say(f"Dropped {count(len(chosen), 'dead letter')}.")
+
+
+async def _load(trigger: Trigger, show_secrets: bool) -> list[Letter]:
+    """A function's answer often quotes what it refuses."""
+    return [
+        replace(letter, answer="(hidden: give --show-secrets)")
+        if letter.event.kind == "Secret" and letter.answer and not show_secrets
+        else letter
+        for letter in await letters.load(trigger)
+    ]
 
 
 def _require_choice(ids: tuple[str, ...], every: bool) -> None:

@@ -23,6 +23,7 @@ REFRESH = 1.5
 _COLOURS: dict[str, str] = {
     Reason.DELIVERING: "green",
     Reason.NO_TARGET: "green",
+    Reason.STARTING: "yellow",
     Reason.PAUSED: "yellow",
     DEAD_LETTERS: "yellow",
     WARNING: "yellow",

@@ -15,6 +15,7 @@ NO_BRIDGE, DELETED, DEAD_LETTERS, WARNING = "NoBridge", "Deleted", "DeadLetters"
 _EDIT = "`kubectl -n {namespace} edit {kind} {name}`"
 NEXT_STEPS: dict[str, str] = {
     NO_BRIDGE: "Start `kubecourier bridge`, or see why its pod is not ready. It will catch up.",
+    Reason.STARTING: "Wait for its first list to end: `kubecourier watch wait {trigger}`.",
     Reason.INVALID_SPEC: f"Correct the trigger: {_EDIT}.",
     Reason.CROSS_NAMESPACE: f"Have it watch its own namespace: {_EDIT}.",
     Reason.NAME_CONFLICT: "Delete one: `kubecourier watch delete {trigger} --kind {kind}`.",

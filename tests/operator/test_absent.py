@@ -1,0 +1,34 @@
+"""`status` when a service is absent, or lacks its rights."""
+
+from tests.operator.helpers import Cli, Watched, diagnosed, grant, trigger_manifest
+from tests.support import condition
+
+
+async def test_no_bridge_missing_rights_and_no_relay(
+    control_plane, nats, kube, namespace, prefix, router, start_bridge, start_relay
+):
+    cli = Cli(KUBECOURIER_NATS_URL=nats.url, KUBECOURIER_PREFIX=prefix)
+    empty = await cli.json("status")
+    assert [finding["reason"] for finding in empty["findings"]] == ["NoBridge", "NoRelay"]
+
+    alice = {"kind": "User", "name": "alice"}
+    rules = [
+        *((group, "*", "list watch patch") for group in ("fission.io", "kubecourier.io")),
+        ("", "events", "create"),
+    ]
+    await grant(kube, namespace, alice, *rules)
+    created = await kube.create(trigger_manifest("KubernetesWatchTrigger", namespace, "podwatch"))
+    trigger = Watched(kube, router, created)
+    bridge = await start_bridge(kubeconfig=control_plane.kubeconfig_for("alice"))
+    await diagnosed(cli, trigger, "Forbidden", "pods", "list and watch on pods")
+
+    await grant(kube, namespace, alice, *rules, ("", "pods", "list watch"))
+    await trigger.add("a")
+    await cli.status(trigger, backlog=1)
+    await diagnosed(cli, trigger, "NoRelay", "no relay is running", "kubecourier relay")
+    await condition(kube, created, "Delivering", "False", "NoRelay")
+
+    await start_relay()
+    await trigger.delivered(1)
+    await bridge.kill()
+    await diagnosed(cli, trigger, "NoBridge", "no bridge is running", "kubecourier bridge")

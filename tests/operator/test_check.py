@@ -1,0 +1,125 @@
+"""`check`, before a move from Fission."""
+
+import pytest
+
+from kubecourier.sandbox import manifests
+from tests.operator.helpers import KINDS, RBAC, Cli, grant, trigger_manifest
+from tests.support import eventually
+
+
+@pytest.fixture(scope="module")
+async def functions(kube):
+    crd = manifests.manifest(
+        "apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "functions.fission.io"
+    )
+    version = {"name": "v1", "served": True, "storage": True}
+    crd["spec"] = {
+        "group": "fission.io",
+        "scope": "Namespaced",
+        "names": {"kind": "Function", "plural": "functions"},
+        "versions": [version | {"schema": {"openAPIV3Schema": {"type": "object"}}}],
+    }
+    await kube.install_crd(crd)
+
+    async def create(namespace, *names):
+        for name in names:
+            await kube.create(manifests.manifest("fission.io/v1", "Function", namespace, name))
+
+    return create
+
+
+def notes(checkup):
+    return {
+        each["trigger"].split("/")[1]: {note["reason"]: note["message"] for note in each["notes"]}
+        for each in checkup["triggers"]
+    }
+
+
+async def test_it_says_what_will_change(admin, kube, namespace, functions):
+    await functions(namespace, "f", "g")
+    for name, app in (("a", "web"), ("b", "db"), ("c", "db")):
+        await kube.create(manifests.pod(namespace, name, labels={"app": app}))
+    for name, options in {
+        "plain": {"type": "Job", "function": "f"},
+        "selective": {"function": "f", "selector": {"app": "web"}},
+        "weighted": {"type": "Job", "weights": {"f": 90, "g": 10}},
+    }.items():
+        await kube.create(manifests.fission_trigger(namespace, name, **options))
+
+    found = notes(await admin.json("check", "-n", namespace))
+    assert found["plain"] == {}
+    assert "matches 1 of 3 pods" in found["selective"]["SelectorFilters"]
+    assert "(1)" in found["selective"]["ExistingSent"]
+    assert "f=90,g=10" in found["weighted"]["WeightsWork"]
+    page = await admin.out("check", "-n", namespace)
+    assert "nothing changes" in page
+    assert "3 triggers: 0 problems" in page
+
+
+async def test_it_fails_on_what_will_stop_events(admin, kube, namespace, functions):
+    await functions(namespace, "f")
+    await functions("default", namespace)
+    for trigger in (
+        manifests.fission_trigger(namespace, "lost", function="missing"),
+        manifests.fission_trigger(namespace, "odd", annotations={"kubecourier.io/timeout": "x"}),
+        trigger_manifest("WatchTrigger", namespace, "typo", resource="podz"),
+        *(trigger_manifest(kind, namespace, "twin", "f") for kind in KINDS),
+    ):
+        await kube.create(trigger)
+
+    found = notes(await admin.json("check", "-n", namespace, code=1))
+    assert {name: set(reasons) for name, reasons in found.items()} == {
+        "lost": {"FunctionNotFound", "CapturedPath"},
+        "odd": {"InvalidSpec"},
+        "typo": {"UnknownResource"},
+        "twin": {"NameConflict", "CapturedPath"},
+    }
+    assert f"default/{namespace}" in found["lost"]["CapturedPath"]
+
+
+async def test_it_names_each_right_that_the_bridge_lacks(admin, kube, namespace, functions, kind):
+    await functions(namespace, "t")
+    await kube.create(trigger_manifest(kind, namespace, "t"))
+    group, plural = "fission.io" if kind == KINDS[0] else "kubecourier.io", f"{kind.lower()}s"
+    account = {"kind": "ServiceAccount", "namespace": namespace, "name": "bridge"}
+    words = ["check", "-n", namespace, "--service-account", f"{namespace}/bridge"]
+    rules = [(group, plural, "list watch"), ("", "events", "create"), ("", "pods", "list")]
+
+    async def lacks(*rights):
+        [checked] = (await admin.json(*words, code=int(bool(rights))))["triggers"]
+        lacking = [
+            note["message"].split("may not ")[1].split(" in ")[0] for note in checked["notes"]
+        ]
+        assert lacking == list(rights)
+        return True
+
+    await grant(kube, namespace, account, *rules)
+    await eventually(lambda: lacks("watch pods", f"patch {plural}/status"))
+    rules += [("", "pods", "watch"), (group, f"{plural}/status", "patch")]
+    await grant(kube, namespace, account, *rules)
+    await eventually(lacks)
+
+
+async def test_a_tenant_is_told_what_could_not_be_checked(control_plane, kube, namespace):
+    await kube.create(manifests.fission_trigger(namespace, "t"))
+    alice = Cli(KUBECONFIG=control_plane.kubeconfig_for("alice", namespace=namespace))
+    assert "forbidden" in await alice.error("check")
+    user = {"apiGroup": RBAC, "kind": "User", "name": "alice"}
+    await grant(kube, namespace, user, ("fission.io", "kuberneteswatchtriggers", "list"))
+
+    listed = await eventually(lambda: alice("watch", "list"))
+    assert "t " in listed.stdout
+    assert "watchtriggers.kubecourier.io is forbidden" in listed.stderr
+    checkup = await alice.json("check", "-n", namespace, code=1)
+    assert set(notes(checkup)["t"]) == {"MissingRights", "Functions"}
+    assert "unchecked" in [note["level"] for note in checkup["notes"]]
+
+
+async def test_it_notices_fissions_own_watcher(admin, kube, namespace):
+    labels = {"svc": "kubewatcher"}
+    template = {"metadata": {"labels": labels}, "spec": manifests.pod("", "p")["spec"]}
+    stock = manifests.manifest("apps/v1", "Deployment", namespace, "kubewatcher", labels=labels)
+    await kube.create(stock | {"spec": {"selector": {"matchLabels": labels}, "template": template}})
+    assert f"{namespace}/kubewatcher, is running" in await admin.out("check", "-n", namespace)
+    await kube.patch(stock, {"spec": {"replicas": 0}})
+    assert "is running" not in await admin.out("check", "-n", namespace)
