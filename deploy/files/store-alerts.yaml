@@ -8,4 +8,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The logs take {{ $value | humanizePercentage }} of NATS' store.
-          description: A full store stops every trigger. Lower bridge.maxBytes or bridge.retention, or grow the volumes.
+          description: A full store stops every trigger. Lower bridge.maxBytes before then, or grow the volumes.

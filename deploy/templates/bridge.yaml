@@ -4,6 +4,9 @@
   (print "--max-bytes=" .Values.bridge.maxBytes)
   (print "--stream-replicas=" $copies)
 }}
+{{- if not .Values.fission.enabled }}
+{{- $args = append $args "--kind=WatchTrigger" }}
+{{- end }}
 {{- with .Values.clusterName }}
 {{- $args = append $args (print "--cluster-name=" .) }}
 {{- end }}

@@ -126,4 +126,4 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: The logs take 80% of NATS' store.
-              description: A full store stops every trigger. Lower bridge.maxBytes or bridge.retention, or grow the volumes.
+              description: A full store stops every trigger. Lower bridge.maxBytes before then, or grow the volumes.
