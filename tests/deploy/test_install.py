@@ -154,14 +154,18 @@ class TestDefaultValues:
 async def test_named_namespaces_without_fission_through_a_reinstall(cluster, tmp_path):
     kube = cluster.kube
     ours = [await new_namespace(kube) for _ in range(2)]
+    # Not pods, whose deletion is two changes, or one if the bridge has to list again.
+    rule = {"apiGroups": [""], "resources": ["configmaps"]}
     values = ONE_OF_EACH | {
         "fission": {"enabled": False},
-        "watch": {"namespaces": ours, "resources": [{"apiGroups": [""], "resources": ["pods"]}]},
+        "watch": {"namespaces": ours, "resources": [rule]},
         "relay": {"replicas": 1, "endpointsSecret": "endpoints"},
         "nats": {"replicas": 1},
         "networkPolicy": {"restrictEgress": True},
     }
-    triggers = [watch_trigger(n, "pods", resource="pods", target={"endpoint": "out"}) for n in ours]
+    triggers = [
+        watch_trigger(n, "maps", resource="configmaps", target={"endpoint": "out"}) for n in ours
+    ]
 
     async with Router(secret="") as endpoint:
         file = {"endpoints": {"out": {"url": endpoint.url, "namespaces": ours}}}
@@ -171,7 +175,7 @@ async def test_named_namespaces_without_fission_through_a_reinstall(cluster, tmp
             for namespace, trigger in zip(ours, triggers, strict=True):
                 await kube.create(trigger)
                 await kube.create(watch_trigger(namespace, "typo", resource="podz"))
-                await kube.create(manifests.pod(namespace, "first"))
+                await kube.create(manifests.config_map(namespace, "first"))
             await endpoint.wait_for(2, status=200)
             granted = await cluster.granted_rights()
             assert {namespace for namespace, *_ in granted} == set(ours)
@@ -191,7 +195,7 @@ async def test_named_namespaces_without_fission_through_a_reinstall(cluster, tmp
         assert await kube.list(
             "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding"
         )
-        await kube.delete(manifests.pod(ours[0], "first"))
+        await kube.delete(manifests.config_map(ours[0], "first"))
 
         async with cluster.release(values, tmp_path) as pods:
             await endpoint.wait_for(lambda request: request.type == "DELETED")
