@@ -21,6 +21,7 @@ from yarl import URL
 
 from kubecourier import __version__
 from kubecourier.relay.wire import Response, Wire
+from kubecourier.schemas.events import header_lines
 from kubecourier.service.tasks import alongside
 
 CONNECT_TIMEOUT = 10.0
@@ -56,7 +57,7 @@ def route(url: URL, headers: Mapping[str, str]) -> Route:
     kept = {name: str(value) for name, value in usual.items() if name.lower() not in given}
     origin = _Origin(url.raw_host or "", url.port or 0, url.scheme == "https")
     uri = url.raw_path_qs
-    return Route(origin, uri, f"POST {uri} HTTP/1.1\r\n{_lines(kept | dict(headers))}")
+    return Route(origin, uri, f"POST {uri} HTTP/1.1\r\n{header_lines(kept | dict(headers))}")
 
 
 class Client:
@@ -78,7 +79,7 @@ class Client:
         self, route: Route, headers: Mapping[str, str], body: bytes, timeout: float
     ) -> Response:
         """Raise NoConnection, Broken or TimeoutError. Redirects are not followed."""
-        head = f"{route.head}{_lines(headers)}Content-Length: {len(body)}\r\n\r\n".encode()
+        head = f"{route.head}{header_lines(headers)}Content-Length: {len(body)}\r\n\r\n".encode()
         idle = self._idle[route.origin]
         while idle:
             wire, _ = idle.pop()
@@ -103,13 +104,6 @@ class Client:
         while True:
             await asyncio.sleep(IDLE_LIFE / 5)
             self.close_idle(IDLE_LIFE)
-
-
-def _lines(headers: Mapping[str, str]) -> str:
-    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-    if not lines.count("\r") == lines.count("\n") == len(headers):
-        raise ValueError("a header holds a line break")
-    return lines
 
 
 async def _connect(origin: _Origin, timeout: float) -> Wire:

@@ -59,6 +59,7 @@ class Dispatcher:
         self.courier = Courier(context, log, self._committer, self._cooldowns, meters)
         self._sending: dict[str, asyncio.Task[None]] = {}  # by object, whatever the track
         self._group: asyncio.TaskGroup | None = None  # None while nothing may start
+        self._dispatch_due = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._jobs_changed = asyncio.Event()
@@ -107,6 +108,7 @@ class Dispatcher:
         return any(track.lanes for track in self._tracks.values())
 
     def _dispatch(self) -> None:
+        self._dispatch_due = False
         if self._group is None:
             return
         now, wake_at = clock.now(), math.inf
@@ -159,7 +161,9 @@ class Dispatcher:
             self._pace.answered(send.key, answer, began, now, retry=send.retrying)
             if send.retrying and answer.outcome is Outcome.DELIVERED:
                 track.lanes.hasten(now, only=Outcome.UNAVAILABLE)  # the target seems to be back
-        self._dispatch()
+        if not self._dispatch_due:  # once for all the answers that came together
+            self._dispatch_due = True
+            asyncio.get_running_loop().call_soon(self._dispatch)
 
     def _arm(self, wake_at: float) -> None:
         if self._timer:

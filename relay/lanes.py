@@ -92,6 +92,7 @@ class Lanes:
         self._policy = policy
         self._jitter = jitter
         self._waiting = 0
+        self._queued_behind_end = False  # whether a lane that has ENDED holds further events
         self._lanes: dict[str, Lane] = {}
         self._at: dict[Stage, OrderedDict[str, Lane]] = {stage: OrderedDict() for stage in Stage}
         self._discard = 0
@@ -144,6 +145,8 @@ class Lanes:
             lane.overdue_at = min(lane.overdue_at, stored + LONGEST_DEBOUNCE * period)
         if known is None or (period and lane.stage in (Stage.FRESH, Stage.RESTING)):
             self._place(lane, now)
+        elif lane.stage is Stage.ENDED:
+            self._queued_behind_end = True
         return len(lane.items)
 
     # Sends out.
@@ -214,15 +217,14 @@ class Lanes:
     @property
     def blocked(self) -> bool:
         """Whether anything waits for a commit, or soon will."""
-        ended = self._at[Stage.ENDED]
         crowded = len(self._lanes) > MAX_LANES // 2
-        return bool(ended) and (crowded or any(lane.items for lane in ended.values()))
+        return self._queued_behind_end or (crowded and bool(self._at[Stage.ENDED]))
 
     def propose(self) -> Cursor:
         """Return the cursor to store. If that fails, propose again."""
         for lane in list(self._at[Stage.ENDED].values()):
             self._move(lane, Stage.COMMITTING)
-        self.changed = False
+        self.changed = self._queued_behind_end = False
         return self.cursor()
 
     def cursor(self) -> Cursor:
@@ -292,6 +294,8 @@ class Lanes:
             self._at[lane.stage].pop(lane.key, None)
             lane.stage = stage
         self._at[stage][lane.key] = lane
+        if lane.items and stage is Stage.ENDED:
+            self._queued_behind_end = True
 
     def _drop_first(self, lane: Lane) -> None:
         lane.items.popleft()

@@ -42,7 +42,7 @@ class Wire(asyncio.Protocol):
         self._answer = self._loop.create_future()
         timer = self._loop.call_later(timeout, self._give_up, self._answer, TimeoutError)
         try:
-            self._transport.writelines((head, body))
+            self._transport.write(head + body)
             response = await self._answer
         except BaseException:
             self.close()
@@ -73,13 +73,14 @@ class Wire(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         answer = self._answer
         if answer is None or answer.done() or self._parser is None:
-            return self.close()  # nobody asked, and it must not pass for the next answer
+            self.close()  # nobody asked, and it must not pass for the next answer
+            return
         self._received += len(data)
         had_status = self._status >= 200
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            return self.close()
+            self.close()
         if self._received > LONGEST_ANSWER:
             self.close()
         elif self._status >= 200 and not had_status:

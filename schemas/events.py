@@ -1,5 +1,6 @@
 """An event as its receivers see it."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
@@ -84,3 +85,11 @@ class Event(Struct, frozen=True, kw_only=True, gc=False):
     def __repr__(self) -> str:
         # Without the bodies: a repr ends up in logs.
         return f"<Event {self.id} {self.type} {self.kind} {self.key!r}>"
+
+
+def header_lines(headers: Mapping[str, str]) -> str:
+    """Return headers as HTTP and NATS both write them."""
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    if not lines.count("\r") == lines.count("\n") == len(headers):
+        raise ValueError("a header holds a line break")
+    return lines

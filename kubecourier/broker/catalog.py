@@ -7,7 +7,7 @@ from typing import Any
 
 from kubecourier.broker.buckets import Table, Tables
 from kubecourier.broker.client import Broker
-from kubecourier.broker.consumer import Message
+from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import ConsumerLost, StreamMissing
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import Problem, TriggerError
@@ -46,7 +46,7 @@ class Catalog:
         async with aclosing(self.tables.catalog.scan()) as messages:
             self._replace([message async for message in messages])
 
-    async def run(self, report: Callable[[str], None], create: int = 0) -> None:
+    async def run(self, report: Callable[[str | None], None], create: int = 0) -> None:
         """Keep the copy current. With `create`, a number of replicas, make missing buckets."""
         backoff = Backoff(longest=4)
         while True:
@@ -58,7 +58,9 @@ class Catalog:
                 report("")
                 await asyncio.sleep(AWAIT_CREATION)
             except TriggerError as error:
-                if backoff.failures or not isinstance(error, ConsumerLost):
+                if not self._broker.connected:
+                    report(None)  # the broker says why
+                elif backoff.failures or not isinstance(error, ConsumerLost):
                     report(str(error))
                 await self._broker.pause(backoff.next())
 

@@ -96,9 +96,13 @@ class Broker:
             raise BrokerError(self._trouble)
         return self._connection
 
+    @property
+    def connected(self) -> bool:
+        return self._connection is not None and not self._connection.lost.is_set()
+
     async def pause(self, seconds: float) -> None:
         """Wait before a retry. While NATS is away, that is until it is back, or a good while."""
-        if self._connection and not self._connection.lost.is_set():
+        if self.connected:
             await asyncio.sleep(seconds)
             return
         self._connected.clear()

@@ -7,15 +7,14 @@ after their writer gave up. Here a loss fails all that waits, at once, and the `
 import asyncio
 import itertools
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self, TypeAlias
 
 import nats.errors
-from nats.aio.client import Client
-from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from kubecourier.broker.driver import Driver, Message, Receiver
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.options import NatsOptions, redact
 
@@ -24,18 +23,7 @@ CONNECT_TIMEOUT = 3
 REQUEST_TIMEOUT = 6.0
 PING_INTERVAL = 2.0
 
-Listener: TypeAlias = Callable[[Msg | None], None]  # None: the connection is lost
-
-
-class _Client(Client):
-    async def _close(self, status: int, do_cbs: bool = True) -> None:
-        # The client waits for its last writes before it closes. On a broken socket that raises or
-        # hangs, and it then neither ends its tasks nor reports the loss.
-        if self._pending and self._transport:
-            with suppress(OSError, RuntimeError):
-                self._transport.writelines(self._pending)
-        self._pending, self._pending_data_size = [], 0
-        await super()._close(status, do_cbs)
+Listener: TypeAlias = Callable[[Message | None], None]  # None: the connection is lost
 
 
 class Connection:
@@ -44,7 +32,7 @@ class Connection:
         self.lost = asyncio.Event()
         self.unconfirmed_bytes = 0  # of all log writers together
         self.busy_consumers = 0
-        self._client = _Client()
+        self._client = Driver()
         self._inbox = self._client.new_inbox()
         self._numbers = itertools.count()
         self._listeners: dict[str, Listener] = {}
@@ -74,7 +62,7 @@ class Connection:
                     closed_cb=self._on_closed,
                 )
                 self._dialled = True
-                await self._client.subscribe(f"{self._inbox}.*", cb=self._on_reply)
+                await self._client.receive(f"{self._inbox}.*", self._on_reply)
         except Exception as error:  # the client lets errors of every library under it through
             await self.close()
             raise BrokerError(f"cannot reach NATS at {self.url}: {_explain(error)}") from None
@@ -118,9 +106,9 @@ class Connection:
         self, subject: str, data: bytes, headers: dict[str, str] | None = None
     ) -> bytes:
         loop = asyncio.get_running_loop()
-        answer: asyncio.Future[Msg | None] = loop.create_future()
+        answer: asyncio.Future[Message | None] = loop.create_future()
 
-        def resolve(message: Msg | None) -> None:
+        def resolve(message: Message | None) -> None:
             if not answer.done():
                 answer.set_result(message)
 
@@ -134,7 +122,7 @@ class Connection:
             self.unlisten(reply)
         return self.payload(message)
 
-    def payload(self, reply: Msg | None) -> bytes:
+    def payload(self, reply: Message | None) -> bytes:
         """Return what a reply says, or raise why there was none."""
         if reply is None:
             raise self.error("did not answer in time")
@@ -142,17 +130,15 @@ class Connection:
             raise self.error("has no JetStream that answers: is it enabled, and has it a leader?")
         return reply.data
 
-    async def subscribe(
-        self, subject: str, callback: Callable[[Msg], Awaitable[None]]
-    ) -> Subscription:
+    async def subscribe(self, subject: str, receiver: Receiver) -> Subscription:
         try:
-            return await self._client.subscribe(subject, cb=callback)
+            return await self._client.receive(subject, receiver)
         except nats.errors.Error:
             raise self.error() from None
 
     async def unsubscribe(self, subscription: Subscription) -> None:
         with suppress(nats.errors.Error):
-            await subscription.unsubscribe()
+            await self._client.stop_receiving(subscription)
 
     async def watch_over(self) -> None:
         """Return once the connection is lost. Only a ping finds one that has fallen silent."""
@@ -180,7 +166,7 @@ class Connection:
             await self.close()
             raise asyncio.CancelledError
 
-    async def _on_reply(self, message: Msg) -> None:
+    def _on_reply(self, message: Message) -> None:
         if listener := self._listeners.get(message.subject):
             listener(message)
 

@@ -8,13 +8,13 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgspec
 from msgspec import Struct
-from nats.aio.msg import Msg
 
 from kubecourier.broker.client import Broker, Reply
+from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import BrokerError, ConsumerLost
 
 BATCH = 1024
@@ -26,13 +26,6 @@ LEAST_BYTES, MOST_BYTES, SHARED_BYTES = 32 << 10, 1 << 20, 16 << 20
 SHORTEST_WAIT, LONGEST_WAIT, GRACE = 2.0, 16.0, 2.0
 # NATS removes a consumer that has not pulled for this long: a killed process leaves none behind.
 IDLE_LIFE = 30.0
-
-
-class Message(NamedTuple):
-    seq: int
-    subject: str
-    headers: dict[str, str]
-    data: bytes
 
 
 class _Delivered(Struct):
@@ -155,12 +148,12 @@ class Consumer:
             self._fail(ConsumerLost("a consumer dropped a message"))
         self._owed = 0
 
-    async def _receive(self, message: Msg) -> None:
+    def _receive(self, message: Message) -> None:
         if self._failure:
             return
         if not message.reply:
             if message.subject == f"{self._inbox}.{self._pulls}" and self._owed:
-                self._end_pull(message.headers or {})
+                self._end_pull(message)
             return
         # $JS.ACK.[domain.account.]stream.consumer.deliveries.seq.number.time.pending[.token]
         seq, number, _, pending = message.reply.partition(self._name)[2].split(".")[2:6]
@@ -168,16 +161,15 @@ class Consumer:
         if int(number) != self._received:
             self._fail(ConsumerLost("a consumer dropped a message"))
             return
-        self._messages.append(
-            Message(int(seq), message.subject, message.headers or {}, message.data)
-        )
+        message.seq = int(seq)
+        self._messages.append(message)
         self.pending, self._wait = int(pending), SHORTEST_WAIT
         self._owed = max(0, self._owed - 1)
         self._wake.set()
 
-    def _end_pull(self, status: dict[str, str]) -> None:
-        description = status.get("Description", "")
-        if status.get("Nats-Pending-Messages", str(self._owed)) != str(self._owed):
+    def _end_pull(self, notice: Message) -> None:
+        code, _, description = notice.status.partition(" ")
+        if notice.header("Nats-Pending-Messages") not in (None, str(self._owed)):
             self._fail(ConsumerLost("a consumer dropped a message"))
         elif "MaxBytes" in description:
             self._set_busy(True)
@@ -186,7 +178,7 @@ class Consumer:
                 self._bytes *= 4  # until the next message fits, whatever the share
             else:
                 self._bytes = max(LEAST_BYTES, min(4 * self._bytes, MOST_BYTES, share))
-        elif status.get("Status") == "408":
+        elif code == "408":
             self._set_busy(False)
             if self._received == self._received_before_pull:
                 self.pending = 0  # what was counted has been removed before its turn

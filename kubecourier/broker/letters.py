@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from msgspec.structs import replace
 
 from kubecourier.broker.client import Broker
-from kubecourier.broker.consumer import Message
+from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import StreamMissing
 from kubecourier.broker.stream import Stream, StreamState
 from kubecourier.broker.writer import HEADER_ROOM

@@ -105,14 +105,12 @@ class Log:
                     while until is None or seq <= until:
                         messages = await consumer.next(until - seq + 1 if until else BATCH)
                         batch, losses = [], 0
-                        for at, _, headers, data in messages:
-                            record = records.decode(headers.get(HEADER), at)
-                            if (
-                                chain.counts(at, record)
-                                and record
-                                and wanted <= at <= (until or at)
-                            ):
-                                batch.append((record, data))
+                        for message in messages:
+                            at = message.seq
+                            record = records.decode(message.header(HEADER), at)
+                            counts = chain.counts(at, record)
+                            if record and counts and wanted <= at <= (until or at):
+                                batch.append((record, message.data))
                             seq = at + 1
                         if batch:
                             yield batch
@@ -138,7 +136,7 @@ class Log:
     async def first_event(self, start: int) -> Change | None:
         events = f"{self.subject}.event.*"
         while message := await self.stream.get(seq=max(start, 1), next_by_subj=events):
-            record = records.decode(message.headers.get(HEADER), message.seq)
+            record = records.decode(message.header(HEADER), message.seq)
             if isinstance(record, Change):
                 return record
             start = message.seq + 1
@@ -223,7 +221,7 @@ class Log:
             return None
         if not message.subject.startswith(self.subject):
             raise LogChanged("NATS lost the log, and another has taken its place")
-        record = records.decode(message.headers.get(HEADER), message.seq)
+        record = records.decode(message.header(HEADER), message.seq)
         return (record, message.data) if record else None
 
 

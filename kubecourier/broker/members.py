@@ -12,10 +12,10 @@ from contextlib import suppress
 from hashlib import blake2b
 
 from msgspec.structs import replace
-from nats.aio.msg import Msg
 
 from kubecourier.broker.client import Broker
 from kubecourier.broker.connection import Connection
+from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import BrokerError
 from kubecourier.schemas import versions
 from kubecourier.schemas.state import Member
@@ -91,7 +91,7 @@ class Members:
             with suppress(BrokerError):
                 await self._announce(self._broker.connection)
 
-    async def hear(self, message: Msg) -> None:
+    def hear(self, message: Message) -> None:
         if message.subject.endswith(".call"):
             self._speak.set()
             return

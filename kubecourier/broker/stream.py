@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct, field
 
 from kubecourier.broker.client import Broker, Reply
-from kubecourier.broker.consumer import Consumer, Message
+from kubecourier.broker.consumer import Consumer
+from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import Conflict, ConsumerLost, MessageMissing, StreamMissing
 
 
@@ -89,9 +90,7 @@ class Stream:
             return None
         if stored is None:
             return None
-        lines = (line.partition(": ") for line in stored.hdrs.decode("latin-1").split("\r\n"))
-        headers = {name: value for name, separator, value in lines if separator}
-        return Message(stored.seq, stored.subject, headers, stored.data)
+        return Message(stored.subject, stored.hdrs, stored.data, seq=stored.seq)
 
     def consumer(
         self, start: int = 1, subject: str = "", *, bodies: bool = True

@@ -13,10 +13,10 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 import msgspec
-from nats.aio.msg import Msg
 
 from kubecourier.broker.client import Ack, decode_reply
 from kubecourier.broker.connection import REQUEST_TIMEOUT
+from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import BrokerError, Conflict
 from kubecourier.broker.log import Log
 from kubecourier.schemas import records
@@ -129,7 +129,7 @@ class LogWriter:
         if self._failure:
             raise self._failure
 
-    def _confirm(self, reply: Msg | None) -> None:
+    def _confirm(self, reply: Message | None) -> None:
         if self._failure:
             return
         try:

@@ -3,11 +3,12 @@
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from kubecourier.broker.client import Broker
+from kubecourier.broker.driver import Message
 from kubecourier.broker.options import NatsOptions
 from kubecourier.demo import cluster as clusters
 from kubecourier.demo.cluster import TRIGGER, Cluster
@@ -62,9 +63,9 @@ async def build(
 
 
 async def _listen(cleanup: AsyncExitStack, stage: Stage, ledger: Ledger) -> None:
-    async def stored(message: Any) -> None:
+    def stored(message: Message) -> None:
         with suppress(msgspec.DecodeError):  # a very large object shows here without its body
-            type = message.headers["X-Kubernetes-Event-Type"]
+            type = message.header("X-Kubernetes-Event-Type") or ""
             ledger.stored.add(Key.of(type, msgspec.json.decode(message.data)))
 
     def called(request: Request) -> None:

@@ -50,11 +50,7 @@ async def events(log, start=1):
 async def subscribe(broker, subject):
     """Returns a list that fills with what a plain subscriber sees."""
     seen = []
-
-    async def receive(message):
-        seen.append(message)
-
-    await broker.connection.subscribe(subject, receive)
+    await broker.connection.subscribe(subject, seen.append)
     return seen
 
 

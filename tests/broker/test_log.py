@@ -167,8 +167,8 @@ async def test_the_public_subjects_show_events_and_no_notes(broker, log, prefix)
         (f"{prefix}.events.shop.pod_watch.ADDED", b""),
         (f"{prefix}.events.shop.pod_watch.DELETED", b"{}"),
     ]
-    assert seen[1].headers["X-Courier-Trigger"] == "shop/pod.watch"
-    assert seen[1].headers["X-Courier-Sequence"] == str(writer.index.end.seq)
+    assert seen[1].header("X-Courier-Trigger") == "shop/pod.watch"
+    assert seen[1].header("X-Courier-Sequence") == str(writer.index.end.seq)
 
 
 async def test_a_message_published_on_a_public_subject_stays_out_of_the_log(broker, log):

@@ -90,8 +90,8 @@ async def test_no_append_asks_for_the_last_message_id(broker, log):
     await write(log, "a", "b")
     await eventually(lambda: len(seen) == 3)
     for expected, message in enumerate(seen):
-        conditions = {k: v for k, v in message.headers.items() if k.startswith("Nats-")}
-        assert conditions == {"Nats-Expected-Last-Sequence": str(expected)}
+        conditions = [line for line in message.head.splitlines() if line.startswith(b"Nats-")]
+        assert conditions == [b"Nats-Expected-Last-Sequence: %d" % expected]
 
 
 async def test_a_writer_of_a_lost_log_cannot_append_to_its_successor(broker, log):

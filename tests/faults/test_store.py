@@ -25,10 +25,11 @@ async def test_foreign_and_damaged_messages_reach_no_function(courier, objects):
     await trigger.news()
     broker, log = courier.broker, await trigger.log()
     real = await log.stream.get(last_by_subj=f"{log.subject}.event.ADDED")
-    for headers in (None, {HEADER: f"{FORMAT};damaged"}, {HEADER: real.headers[HEADER]}):
+    copied = {HEADER: real.header(HEADER)}
+    for headers in (None, {HEADER: f"{FORMAT};damaged"}, copied):
         await broker.store(real.subject, real.data, headers)
     public = f"{broker.names.events(log.info.trigger)}.ADDED"
-    await broker.connection.publish(public, real.data, headers=real.headers)
+    await broker.connection.publish(public, real.data, headers=copied)
     await broker.store(f"{Tables(broker).catalog.subject}.foreign", b"?")
     await objects.edit("a", times=20)
     await trigger.got_everything()

@@ -1,0 +1,87 @@
+"""nats-py's client, with three of its private methods replaced. Nothing else reaches into it.
+
+As it comes, it looks at each character of each header, and passes each message through a queue
+that drops on overflow. That was a quarter of the cost of an event.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeAlias
+
+from msgspec import Struct
+from nats.aio.client import Client
+from nats.aio.subscription import Subscription
+
+from kubecourier.schemas.events import header_lines
+
+VERSION = "NATS/1.0"
+
+
+class Message(Struct, gc=False):
+    subject: str
+    head: bytes  # a status line and headers, as they came
+    data: bytes
+    reply: str = ""
+    seq: int = 0  # in its stream, if it is from one
+
+    @property
+    def status(self) -> str:
+        """Such as `408 Request Timeout`; empty for most messages."""
+        return self.head.partition(b"\r\n")[0][len(VERSION) :].decode("latin-1").strip()
+
+    def header(self, name: str) -> str | None:
+        _, found, rest = self.head.partition(f"\r\n{name}: ".encode())
+        return rest.partition(b"\r\n")[0].decode("latin-1") if found else None
+
+
+Receiver: TypeAlias = Callable[[Message], None]
+
+
+class Driver(Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self._receivers: dict[int, Receiver] = {}
+
+    async def receive(self, subject: str, receiver: Receiver) -> Subscription:
+        """Have each message passed on as it is read."""
+        subscription = await self.subscribe(subject)
+        self._receivers[subscription._id] = receiver
+        return subscription
+
+    async def stop_receiving(self, subscription: Subscription) -> None:
+        del self._receivers[subscription._id]
+        await subscription.unsubscribe()
+
+    async def _process_msg(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes | None
+    ) -> None:
+        if receiver := self._receivers.get(sid):
+            receiver(
+                Message(subject.decode("latin-1"), headers or b"", data, reply.decode("latin-1"))
+            )
+
+    async def _send_publish(
+        self,
+        subject: str,
+        reply: str,
+        payload: bytes,
+        payload_size: int,
+        headers: dict[str, str] | None,
+    ) -> None:
+        if headers is None:
+            await super()._send_publish(subject, reply, payload, payload_size, None)
+            return
+        head = f"{VERSION}\r\n{header_lines(headers)}\r\n".encode()
+        line = f"HPUB {subject} {reply} {len(head)} {len(head) + payload_size}\r\n".encode()
+        await self._send_command(b"".join((line, head, payload, b"\r\n")))
+        if self._flush_queue is not None and self._flush_queue.empty():
+            await self._flush_pending()
+
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # The client waits for its last writes before it closes. On a broken socket that raises or
+        # hangs, and it then neither ends its tasks nor reports the loss.
+        if self._pending and self._transport:
+            with suppress(OSError, RuntimeError):
+                self._transport.writelines(self._pending)
+        self._pending, self._pending_data_size = [], 0
+        await super()._close(status, do_cbs)
