@@ -102,9 +102,9 @@ class Roster:
 
         source, backoff, version, missing = self._source(kind, namespace), Backoff(), "", False
         while True:
-            began = time.monotonic()
+            began, resuming = time.monotonic(), bool(version)
             try:
-                if version:
+                if resuming:
                     await source.check_resumable(version)
                 else:
                     version, missing = await self._list(source), False
@@ -117,7 +117,7 @@ class Roster:
                 backoff.reset()
                 pause = began + 1 - time.monotonic()  # in case a proxy ends every watch at once
             except Gone:
-                version, pause = "", backoff.next()
+                version, pause = "", 0 if resuming else backoff.next()
             except ApiError as error:
                 if error.status == 404:
                     if not missing:

@@ -96,7 +96,10 @@ class Worker:
         tables, self._claimed = context.catalog.tables, None
         async with AsyncExitStack() as stack:
             async with context.openings.take():
-                await tables.catalog.check()
+                try:
+                    await tables.catalog.check()
+                except StreamMissing:  # NATS has only just come up, or come back empty
+                    await tables.create(context.settings.stream_replicas)
                 if refusal := context.catalog.refused.get(uid):
                     raise TriggerError(Reason.NEWER_FORMAT, refusal.message)
                 found, revision = await tables.triggers.get(uid)

@@ -9,8 +9,10 @@ from kubecourier.broker import backlog
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
+from kubecourier.relay.answers import Outcome
 from kubecourier.relay.context import Context
 from kubecourier.relay.dispatcher import Dispatcher
+from kubecourier.relay.lanes import Lane
 from kubecourier.relay.metrics import Meters
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.state import Report
@@ -81,11 +83,7 @@ class Reporter:
         sender = self._dispatcher.orders.sender()
         if sender and sender.obstacle:
             return sender.obstacle
-        problems = [
-            lane.answer.problem
-            for lane in sorted(failing, key=lambda lane: -lane.answered)
-            if lane.answer
-        ]
+        problems = [_blame(lane) for lane in sorted(failing, key=lambda lane: -lane.answered)]
         # The newest, unless the one that is shown still holds: conditions should not flicker.
         shown = self._context.catalog.reports.get(self._log.info.trigger.uid, Report()).problem
         return shown if shown in problems[:20] else next(iter(problems), None)
@@ -95,3 +93,11 @@ class Reporter:
         found = await backlog.measure(self._log, lanes.cursor()) if lanes else backlog.Backlog()
         self._meters.backlog.set(found.events)
         self._oldest = found.oldest
+
+
+def _blame(lane: Lane) -> Problem | None:
+    """Name the object, if the answer says anything about it."""
+    answer = lane.answer
+    if answer and answer.problem and answer.outcome is Outcome.FAILED:
+        return Problem(answer.problem.reason, f"for {lane.key}, {answer.problem.message}")
+    return answer.problem if answer else None

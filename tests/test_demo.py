@@ -141,10 +141,7 @@ async def test_in_a_context_it_keeps_to_a_scratch_namespace(
 
 
 async def test_an_event_that_never_comes_fails_it(scratch, control_plane, kube, api_proxy):
-    async def never(_):
-        await asyncio.Event().wait()
-
-    api_proxy.inject(lambda r: r.is_watch and r.path.endswith("/pods"), never, times=None)
+    api_proxy.inject(lambda r: r.is_watch and r.path.endswith("/pods"), 200, times=None)
     kubeconfig = control_plane.kubeconfig_for(server=api_proxy.url)
     async with demo(scratch, kubeconfig, command=(sys.executable, "-c", IMPATIENT)) as process:
         assert await process.wait(180) == 1

@@ -12,11 +12,12 @@ class Health:
         self.changed: Callable[[], None] = lambda: None
         self._troubles: dict[str, str] = {}
 
-    def check(self, name: str) -> Callable[[str], None]:
-        """Return where one part reports its trouble, or "" when it has none."""
+    def check(self, name: str) -> Callable[[str | None], None]:
+        """Return where one part reports its trouble: "" for none, None while it cannot tell."""
         self._troubles[name] = STARTING
 
-        def report(trouble: str) -> None:
+        def report(trouble: str | None) -> None:
+            trouble = STARTING if trouble is None else trouble
             before, shown = self._troubles[name], self.trouble
             if trouble == before:
                 return

@@ -1,6 +1,7 @@
 """Starting, stopping and killing the bridge and the relay."""
 
 import asyncio
+import json
 import signal
 from importlib import resources
 from itertools import groupby
@@ -26,6 +27,15 @@ async def not_ready_because(service, cause):
     metrics = await service.metrics()
     assert "kubecourier_ready" in metrics.names
     assert metrics.value("kubecourier_ready") == 0
+
+
+async def test_a_healthy_start_and_stop_warn_of_nothing(kube, namespace, start_bridge, start_relay):
+    trigger = await kube.create(manifests.fission_trigger(namespace, "t"))
+    services = await asyncio.gather(start_bridge(), start_relay())
+    await condition(kube, trigger)
+    for service in services:
+        await service.stop(timeout=30)
+        assert {json.loads(line)["level"] for line in service.log_text().splitlines()} == {"info"}
 
 
 async def test_all_arrives_after_a_dead_router_and_two_kills(

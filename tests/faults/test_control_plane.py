@@ -33,6 +33,7 @@ async def test_an_api_server_that_restarts_or_goes_back_in_time_brings_only_diff
     assert trigger.calls("edited")[-1].json == before["edited"]
 
     # The watch on triggers has come back to the present too, and survives their CRD.
+    await courier.watch(objects, "meanwhile")
     await own_kube.delete(manifests.fission_crd())
     await eventually(lambda: "was deleted" in courier.bridge.log_text())
 

@@ -28,7 +28,7 @@ async def test_an_object_older_than_the_retention_is_deleted_with_its_whole_stat
     await objects.delete("old")
     await objects.delete("huge")
     courier.api.inject(objects.is_watch, GONE)
-    await courier.start()
+    await courier.bridge.start()
     news = await trigger.news()
     assert types(news) == {"old": ["DELETED"], "huge": ["DELETED"]}
     for call in news:
