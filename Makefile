@@ -1,6 +1,8 @@
 # Every target sets up what it needs: a virtual environment here, and servers in the user's cache.
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests mostly wait, so this many run at once even on two cores. Each has servers of its own.
+WORKERS ?= 3
 
 .PHONY: demo test lint format chaos bench picture pins clean
 
@@ -8,7 +10,7 @@ demo: .venv/dev ## Show the whole path on local servers
 	$(BIN)/kubecourier demo $(ARGS)
 
 test: .venv/dev ## Run the tests against real servers
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) $(ARGS)
 
 lint: .venv/dev ## Check style, types and layers
 	$(BIN)/ruff check .
