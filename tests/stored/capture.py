@@ -1,0 +1,92 @@
+"""Saves what this release stores, for later ones to open: `python -m tests.stored.capture`.
+
+Run it once for each new FORMAT. A released sample never changes.
+"""
+
+import asyncio
+import json
+import sys
+from contextlib import AsyncExitStack
+from importlib import resources
+from pathlib import Path
+
+import yaml
+
+from kubecourier.broker.client import Broker, Reply
+from kubecourier.broker.options import NatsOptions
+from kubecourier.broker.stream import Stream
+from kubecourier.sandbox import manifests
+from kubecourier.sandbox.control_plane import ControlPlane
+from kubecourier.sandbox.kube import Kube
+from kubecourier.sandbox.nats import NatsServer
+from kubecourier.sandbox.router import Router
+from kubecourier.sandbox.services import Bridge, Relay
+from kubecourier.schemas.versions import FORMAT
+from tests.operator.helpers import Cli
+from tests.support import condition, eventually
+
+TRIGGER = manifests.manifest("kubecourier.io/v1", "WatchTrigger", "shop", "sample") | {
+    "spec": {
+        "resource": "configmaps",
+        "omit": ["metadata.managedFields"],
+        "when": "object.metadata.name != 'filtered'",
+        "target": {"function": {"name": "f", "alias": "live"}, "format": "change"},
+        "delivery": {"retryFor": "36500d"},
+    }
+}
+ANSWERS = {"delivered": 200, "refused": 422, "held": 500}
+
+
+class Names(Reply):
+    streams: list[str]
+
+
+async def fill(kube, router, relay, cli):
+    """Leaves a delivered event, a dead letter, a held object, a note, a pause and a replay."""
+    await kube.create_namespace("shop")
+    crd = resources.files("kubecourier.schemas") / "crd.yaml"
+    await kube.install_crd(yaml.safe_load(crd.read_text()))
+    router.behave(lambda request: ANSWERS[request.json["object"]["metadata"]["name"]])
+    await condition(kube, await kube.create(TRIGGER))
+    for name in ("filtered", *ANSWERS):
+        last = await kube.create(manifests.config_map("shop", name))
+    await kube.patch(last, {"data": {"step": "2"}})
+
+    async def settled():
+        [state] = (await cli.json("status"))["triggers"]
+        return (state["backlog"], state["heldObjects"], state["deadLetters"]) == (2, 1, 1)
+
+    await eventually(settled)
+    await relay.stop(timeout=30)
+    await cli("pause", "shop/sample")
+    await cli("replay", "shop/sample", "--current", "--object", "filtered", "--yes", "--no-wait")
+
+
+async def dump(broker):
+    streams = []
+    for name in (await broker.api("STREAM.NAMES", None, Names)).streams:
+        stream = Stream(broker, name)
+        messages = [
+            {"subject": m.subject, "head": m.head.decode(), "data": m.data.decode("latin-1")}
+            async for m in stream.scan()
+        ]
+        streams.append({"config": (await stream.info()).config, "messages": messages})
+    return streams
+
+
+async def capture():
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        plane, nats, router = [await enter(s()) for s in (ControlPlane, NatsServer, Router)]
+        kube = await enter(Kube.connect(plane.kubeconfig))
+        await enter(Bridge(kubeconfig=plane.kubeconfig, nats_url=nats.url))
+        relay = await enter(Relay(nats_url=nats.url, router_url=router.url, secret=router.secret))
+        await fill(kube, router, relay, Cli(KUBECOURIER_NATS_URL=nats.url))
+        return await dump(await enter(Broker.connect(NatsOptions(url=nats.url))))
+
+
+if __name__ == "__main__":
+    sample = Path(__file__).with_name(f"format-{FORMAT}.json")
+    if sample.exists():
+        sys.exit(f"{sample} exists, and must stay as it is.")
+    sample.write_text(json.dumps(asyncio.run(capture()), indent=1) + "\n")

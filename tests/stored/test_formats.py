@@ -1,0 +1,58 @@
+"""What any release has stored opens whole. `capture.py` says what a sample holds."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from kubecourier.broker.buckets import Tables
+from kubecourier.broker.catalog import Catalog
+from kubecourier.broker.client import Broker, Reply
+from kubecourier.broker.log import Log
+from kubecourier.broker.options import NatsOptions
+from kubecourier.schemas.versions import FORMAT
+from tests.operator.helpers import Cli
+
+
+async def restore(broker, sample):
+    for stream in json.loads(sample.read_text()):
+        await broker.api(f"STREAM.CREATE.{stream['config']['name']}", stream["config"], Reply)
+        for message in stream["messages"]:
+            lines = (line.split(": ", 1) for line in message["head"].splitlines()[1:] if line)
+            headers = {name: value for name, value in lines if not name.startswith("Nats-")}
+            await broker.store(message["subject"], message["data"].encode("latin-1"), headers)
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+async def test_a_stored_sample_opens(format, own_nats, router, start_relay):
+    async with Broker.connect(NatsOptions(url=own_nats.url)) as broker:
+        await restore(broker, Path(__file__).with_name(f"format-{format}.json"))
+        await Tables(broker).create(1)
+        await (catalog := Catalog(broker)).load()
+        log = await Log.open(broker, *catalog.triggers)
+        index = await log.index((await log.state()).last_seq)
+    assert set(index.objects) == {f"shop/{n}" for n in ("filtered", "delivered", "refused", "held")}
+    assert (index.scope.resource, index.settled, bool(index.resume)) == ("configmaps", True, True)
+
+    cli = Cli(KUBECOURIER_NATS_URL=own_nats.url)
+    assert len(await cli.lines("tail", "shop/sample", "--since", "36500d", "--no-follow")) == 4
+    [letter] = await cli.json("dead", "list", "shop/sample")
+    assert (letter["key"], letter["status"]) == ("shop/refused", 422)
+    assert (await cli.json("status"))["triggers"][0]["paused"]
+
+    await start_relay(nats_url=own_nats.url, prefix=None)
+    await cli("resume", "shop/sample")
+    await router.wait_for(3, path="/fission-function/shop/f:live", status=200)
+    await cli("dead", "retry", "shop/sample", "--all", "--yes")
+    sent = [
+        (r.json["object"]["metadata"]["name"], r.type, "X-Courier-Replay" in r.headers)
+        for r in await router.wait_for(4, status=200)
+    ]
+    assert sorted(sent, key=lambda call: call[0]) == [
+        ("filtered", "ADDED", True),
+        ("held", "ADDED", False),
+        ("held", "MODIFIED", False),
+        ("refused", "ADDED", True),
+    ]
+    [modified] = router.received(lambda request: request.type == "MODIFIED")
+    assert modified.json["oldObject"]["metadata"]["name"] == "held"
