@@ -9,14 +9,16 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-import aiohttp
 import msgspec
 import uvloop
+from yarl import URL
 
 from bench.signature import sign
+from kubecourier.relay.client import Client, route
 
 VARIABLE = "BENCH_TASK"
 WAITING = "waiting for SIGUSR1"
+TIMEOUT = 300
 
 
 class Task(msgspec.Struct):
@@ -30,28 +32,28 @@ class Task(msgspec.Struct):
 
 
 class Poster:
-    """Sends the request that Fission's router needs. The relay's has more headers."""
+    """Sends the request that Fission's router needs. The relay's has more headers.
 
-    def __init__(self, task: Task, session: aiohttp.ClientSession) -> None:
-        self._path = task.path
-        self._session = session
+    It uses the relay's HTTP client, which is faster than aiohttp, so that no side wins by that.
+    """
+
+    def __init__(self, task: Task, client: Client) -> None:
+        self._route = route(URL(task.router + task.path), {})
+        self._client = client
+        self._slots = asyncio.Semaphore(task.concurrency)
 
     @classmethod
     @asynccontextmanager
     async def open(cls, task: Task) -> AsyncIterator[Self]:
-        async with aiohttp.ClientSession(
-            task.router,
-            connector=aiohttp.TCPConnector(limit=task.concurrency),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-            raise_for_status=True,
-        ) as session:
-            yield cls(task, session)
+        async with Client.open() as client:
+            yield cls(task, client)
 
     async def post(self, type: str, body: bytes) -> None:
-        signed = headers(self._path, type, body)
-        async with self._session.post(self._path, data=body, headers=signed) as response:
-            await response.read()
+        async with self._slots:
+            signed = headers(self._route.uri, type, body)
+            response = await self._client.post(self._route, signed, body, TIMEOUT)
+        if response.status != 200:
+            raise RuntimeError(f"the function answered {response.status}")
 
 
 def headers(path: str, type: str, body: bytes) -> dict[str, str]:

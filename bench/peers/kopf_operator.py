@@ -14,7 +14,7 @@ def best_settings(task: Task) -> kopf.OperatorSettings:
     settings.posting.enabled = False
     settings.scanning.disabled = True
     # These three cost no speed, and save most of kopf's memory: it lists in pages, and keeps no
-    # idle worker for each object. The poster's pool is what limits the requests.
+    # idle worker for each object. The poster is what limits the requests.
     settings.watching.chunk_size = 500
     settings.queueing.worker_limit = 4 * task.concurrency
     settings.queueing.idle_timeout = 0.001
