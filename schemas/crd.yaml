@@ -176,7 +176,7 @@ spec:
                   x-kubernetes-validations:
                     - rule: has(self.__function__) != has(self.endpoint)
                       message: set either function or endpoint, or leave target out to only store events
-                    - rule: "!has(self.message) || (has(self.format) && self.format == 'chat')"
+                    - rule: "!has(self.message) || has(self.format)"
                       message: "message is the text of a chat message: set format: chat"
                   properties:
                     function:
@@ -219,7 +219,7 @@ spec:
                     message:
                       description: >-
                         A CEL expression over type, object and oldObject that replaces chat's own
-                        text. Where it fails, chat's own text is sent.
+                        text. Where it fails, chat's own text is sent. Other formats do not use it.
                       type: string
                       maxLength: 4096
                 delivery:
@@ -276,7 +276,7 @@ spec:
                       required: [for]
                       properties:
                         for:
-                          description: How long after a request its key's events are dropped.
+                          description: How long after a request's answer its key's other events are dropped.
                           type: string
                           maxLength: 80
                           x-kubernetes-validations: *positive-duration

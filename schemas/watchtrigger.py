@@ -66,7 +66,7 @@ class _Function(_Section):
 class _Target(_Section):
     function: _Function | None = None
     endpoint: str = ""
-    format: str = "object"
+    format: str | None = None
     message: str = ""
 
 
@@ -202,12 +202,14 @@ def _target(target: _Target) -> Target:
             "spec.target needs either function or endpoint: set one of them, "
             "or leave target out to only store events"
         )
-    if target.format not in get_args(Format):
-        raise InvalidSpec(
-            f"spec.target.format is {target.format[:80]!r}: use object, change, cloudevent or chat"
-        )
-    if target.message and target.format != "chat":
+    # Beside another format a message is only unused. Without any, chat was surely meant.
+    if target.message and target.format is None:
         raise InvalidSpec("spec.target.message is the text of a chat message: set format: chat")
+    format = "object" if target.format is None else target.format
+    if format not in get_args(Format):
+        raise InvalidSpec(
+            f"spec.target.format is {format[:80]!r}: use object, change, cloudevent or chat"
+        )
     return Target(
         function=(
             triggers.function(
@@ -217,7 +219,7 @@ def _target(target: _Target) -> Target:
             else None
         ),
         endpoint=target.endpoint and triggers.dns_label("spec.target.endpoint", target.endpoint),
-        format=cast(Format, target.format),
+        format=cast(Format, format),
         message=_expression("spec.target.message", target.message, Expression.require_text),
     )
 

@@ -40,6 +40,12 @@ async def test_change_has_a_patch_from_each_state_to_the_next(courier, kube, nam
         assert jsonpatch.apply_patch(change["oldObject"], change["patch"]) == change["object"]
 
 
+async def test_a_message_is_unused_beside_another_format(courier, kube, namespace):
+    trigger = await courier.start(watch_trigger(namespace, target=calling("object", message="'x'")))
+    await kube.create(config_map(namespace, "a"))
+    assert summary(await courier.calls(trigger)) == [("ADDED", "a")]
+
+
 async def test_an_annotation_cannot_ping_or_link_in_chat(courier, kube, namespace):
     plain = await courier.start(watch_trigger(namespace, target=calling("chat")))
     target = calling("chat", function={"name": "own"}, message="object.metadata.annotations.note")
@@ -266,8 +272,9 @@ async def test_cooldown_by_key_or_by_object_where_the_key_fails(courier, kube, n
     ]
 
 
-async def test_a_cooldown_ends(courier, kube, namespace):
+async def test_a_cooldown_counts_from_the_answer_and_ends(courier, kube, namespace):
     trigger = await courier.start(watch_trigger(namespace, delivery={"cooldown": {"for": "1s"}}))
+    courier.router.behave(Answer(delay=0.5), path=path_of(trigger))
     item = await kube.create(config_map(namespace, "a"))
     edits = iter(range(10_000))
 
@@ -277,4 +284,4 @@ async def test_a_cooldown_ends(courier, kube, namespace):
 
     await eventually(sent_twice)
     requests = courier.router.received(path=path_of(trigger))
-    assert all(later.time - earlier.time > 0.5 for earlier, later in pairwise(requests))
+    assert all(later.time - earlier.answered >= 1 for earlier, later in pairwise(requests))
