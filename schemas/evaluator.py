@@ -120,8 +120,11 @@ def _check(source: str) -> Reply:
 def _evaluate(request: Request) -> Reply:
     try:
         variables = _variables(request)
+        # Timed apart: another trigger's cut-off empties the cache, and must not cost this one time.
         with _cpu_limit():
-            result = _compile(request.source).eval(variables)
+            program = _compile(request.source)
+        with _cpu_limit():
+            result = program.eval(variables)
             kind = result.type().name()
             value = result.value() if kind in _READABLE else None
     except RecursionError:
