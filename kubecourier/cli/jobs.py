@@ -5,7 +5,6 @@ import sys
 from contextlib import suppress
 
 from kubecourier.broker.errors import BrokerError
-from kubecourier.broker.members import owner
 from kubecourier.cli import terminal
 from kubecourier.operations import replays
 from kubecourier.operations.errors import OperationError
@@ -24,6 +23,7 @@ async def start(store: Store, trigger: Trigger, job: Job, wait: bool | None) -> 
     if not (sys.stderr.isatty() and not obstacle if wait is None else wait):
         terminal.say(f"`kubecourier status {trigger}` shows its progress.")
         return
+    said = set()
     with terminal.progress("Sending") as advance:
         while True:
             with suppress(BrokerError):  # the job outlasts an outage, so this does too
@@ -31,6 +31,10 @@ async def start(store: Store, trigger: Trigger, job: Job, wait: bool | None) -> 
                 if finished is None:
                     break
                 advance(finished, job.total)
+                problem = (await trigger.report()).problem
+                if problem and problem.reason not in said:  # or the bar would just stand still
+                    said.add(problem.reason)
+                    terminal.warn(f"{problem.message}. See `kubecourier status {trigger}`")
                 if await trigger.is_deleted():
                     raise OperationError(f"{trigger} has been deleted, and its replay with it")
             await asyncio.sleep(POLL)
@@ -43,6 +47,6 @@ async def start(store: Store, trigger: Trigger, job: Job, wait: bool | None) -> 
 async def _obstacle(store: Store, trigger: Trigger) -> str:
     if (await trigger.control()).paused:
         return f"{trigger} is paused: nothing is sent until `kubecourier resume {trigger}`"
-    if not owner(await store.members(), "relay", trigger.ref):
+    if not await store.has_relay(trigger):
         return "no relay is running: nothing is sent until one is"
     return ""

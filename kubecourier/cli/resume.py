@@ -20,3 +20,5 @@ async def command(store: Store, trigger: Trigger) -> None:
     """
     changed = await controls.set_paused(trigger, False)
     terminal.say(f"{trigger} {'is resumed' if changed else 'was not paused'}.")
+    if not await store.has_relay(trigger):
+        terminal.warn("no relay is running: nothing is sent until one is")

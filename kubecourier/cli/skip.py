@@ -29,6 +29,8 @@ async def command(store: Store, trigger: Trigger, key: str | None, every: bool, 
     if bool(key) == every:
         raise click.UsageError("give either --object or --all")
     await (_skip_object(trigger, key, yes) if key else _skip_all(trigger, yes))
+    if not await store.has_relay(trigger):
+        terminal.warn("no relay is running: nothing is given up until one is")
 
 
 async def _skip_object(trigger: Trigger, key: str, yes: bool) -> None:

@@ -14,7 +14,7 @@ from kubecourier.cli import arguments, terminal
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.running import until_unread, with_store
 from kubecourier.cli.terminal import age, count, table, text
-from kubecourier.operations.diagnosis import DEAD_LETTERS, DELETED, WARNING, Finding
+from kubecourier.operations.diagnosis import DEAD_LETTERS, DELETED, NO_BRIDGE, WARNING, Finding
 from kubecourier.operations.status import Status, TriggerStatus, gather
 from kubecourier.operations.store import Store
 from kubecourier.schemas.conditions import Reason
@@ -60,7 +60,7 @@ async def command(
         return await gather(store, [t for t in triggers if namespace in (None, t.ref.namespace)])
 
     def page(status: Status) -> Group:
-        return Group(*(_detail(status) if trigger else _overview(status)))
+        return Group(*(_detail(status) if trigger else _overview(status, namespace)))
 
     def print_json(status: Status) -> None:
         click.echo(terminal.as_json(status, indent=None if watch else 2))
@@ -92,7 +92,7 @@ async def _watch(
             warned = True
 
 
-def _overview(status: Status) -> Iterator[RenderableType]:
+def _overview(status: Status, namespace: str | None) -> Iterator[RenderableType]:
     if status.triggers:
         yield table(
             ["TRIGGER", "STATE", "BACKLOG", "OLDEST", "HELD", "DEAD", "REPLAYS", "BRIDGE", "RELAY"],
@@ -111,8 +111,13 @@ def _overview(status: Status) -> Iterator[RenderableType]:
                 for each in status.triggers
             ],
         )
+    elif not status.replicas:
+        yield "No triggers are known, and no service answers: check --nats-url and --prefix."
+    elif any(finding.reason == NO_BRIDGE for finding in status.findings):
+        yield "No triggers are known until a bridge has seen them."
     else:
-        yield "No triggers are known. `kubecourier watch create` makes one."
+        where = f" in {namespace}" if namespace else ""
+        yield f"No triggers are known{where}. `kubecourier watch create` makes one."
     if status.replicas:
         yield ""
         yield table(

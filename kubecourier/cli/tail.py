@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from kubecourier.broker.members import owner
 from kubecourier.cli import arguments, terminal
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.running import until_unread, with_store
@@ -71,12 +72,25 @@ async def command(
             return str(trigger) in names or trigger.ref.name in names
         return everywhere or trigger.ref.namespace == place.given
 
+    await _explain_silence(store, list(filter(wanted, store.triggers().values())))
     printer = _Printer(show_secrets, name_triggers=everywhere or len(names) != 1)
     show = printer.as_json if output == "json" else printer.as_text
     tail = Tail(store, wanted, show, terminal.warn, since, key or "", old=output == "text")
     await tail.stored()
     if not no_follow:
         await until_unread(tail.follow())
+
+
+async def _explain_silence(store: Store, triggers: list[Trigger]) -> None:
+    """An empty screen would say that nothing has changed."""
+    members = await store.members()
+    live = [trigger for trigger in triggers if trigger.record.deleted is None]
+    unwatched = [trigger for trigger in live if not owner(members, "bridge", trigger.ref)]
+    if not triggers:
+        terminal.warn("no trigger is known there: `kubecourier status` lists those that are")
+    elif unwatched:
+        which = unwatched[0] if len(unwatched) == 1 else terminal.count(len(unwatched), "trigger")
+        terminal.warn(f"no bridge stores new events of {which}: see `kubecourier status`")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ in plain ASCII. Results go to standard output; warnings, questions and progress 
 
 import asyncio
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from kubecourier.schemas.units import format_duration
 NONE = "-"
 # Where no terminal sets a width, lines are left whole, for grep.
 _UNLIMITED = 100_000
+_PADDING = re.compile(r"(?<! ) +(?=(?:\x1b\[0m)?$)", re.MULTILINE)
 
 
 class _Console(Console):
@@ -60,12 +62,13 @@ def warn(message: str) -> None:
 
 
 def show(*parts: RenderableType) -> None:
+    """Leave it to the terminal to wrap lines, so that a name or a command can be copied whole."""
     screen = console()
+    screen.width = _UNLIMITED
     with screen.capture() as captured:
         for part in parts:
             screen.print(part)
-    lines = captured.get().removesuffix("\n").split("\n")
-    click.echo("\n".join(line.rstrip(" ") for line in lines), color=screen.is_terminal)
+    click.echo(_PADDING.sub("", captured.get()), nl=False, color=screen.is_terminal)
 
 
 def as_json(value: object, indent: int | None = 2) -> str:
@@ -73,7 +76,7 @@ def as_json(value: object, indent: int | None = 2) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """As kubectl prints one. What does not fit is folded, since half an id is of no use."""
+    """As kubectl prints one. A live view folds what does not fit: half an id is of no use."""
     columns = [Column(header, overflow="fold") for header in headers]
     result = Table(*columns, box=None, pad_edge=False, header_style="bold")
     for row in rows:

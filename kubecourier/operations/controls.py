@@ -62,9 +62,10 @@ async def failing(trigger: Trigger, key: str) -> Failing:
                 found[record.key] = Failing(log.id, record)
     key = one_object(key, found)
     if key not in found:
-        raise OperationError(
-            f"no event of {key} is failing: `kubecourier status {trigger}` lists the held objects"
-        )
+        cure = f"`kubecourier status {trigger}` lists the held objects"
+        if (await trigger.control()).jobs:
+            cure += f". A replay's events go only with `kubecourier replay {trigger} --cancel`"
+        raise OperationError(f"no event of {key} is failing: {cure}")
     return found[key]
 
 

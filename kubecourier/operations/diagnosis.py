@@ -1,5 +1,6 @@
 """Answers "why did my function not run?": each cause that holds, with the step that cures it."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +8,8 @@ from msgspec import Struct
 
 from kubecourier.broker.members import owner
 from kubecourier.schemas.conditions import Problem, Reason
-from kubecourier.schemas.state import Held, Member, Report, TriggerRecord
+from kubecourier.schemas.state import Held, Job, Member, Report, TriggerRecord
+from kubecourier.schemas.triggers import Function, Target
 
 # Causes that no condition has a reason for.
 NO_BRIDGE, DELETED, DEAD_LETTERS, WARNING = "NoBridge", "Deleted", "DeadLetters", "Warning"
@@ -54,6 +56,12 @@ _NEXT_STEPS_FOR_ENDPOINTS: dict[str, str] = {
     Reason.UNAUTHORIZED: "Correct the headers or signingSecret of the {target} in the relay's "
     "--endpoints file. Events wait.",
 }
+# `skip` does not reach a replay's events, and its function need not be the trigger's.
+_CANCEL = "or end the replay: `kubecourier replay {trigger} --cancel --id {replay}`."
+_NEXT_STEPS_FOR_REPLAYS: dict[str, str] = {
+    Reason.FUNCTION_NOT_FOUND: f"Create the {{target}}, {_CANCEL}",
+    Reason.FAILING: f"Mend the {{target}}, {_CANCEL}",
+}
 _UNKNOWN_REASON = "Read the logs of the bridge and the relay."
 
 
@@ -79,26 +87,36 @@ def of_trigger(
     report: Report,
     paused: bool,
     held: Sequence[Held],
+    replaying: bool,
+    retrying: Sequence[Job],
     letters: int,
     refusal: Problem | None = None,
 ) -> list[Finding]:
-    """Return what is wrong with a trigger, in the order in which an event would meet it."""
+    """Return what is wrong with a trigger, in the order in which an event would meet it.
+
+    `retrying` are the replays that have an event which was tried and is not finished.
+    """
     if record.deleted is not None:
         return [advise(record, Problem(DELETED, "the trigger has been deleted"))]
     problems = [refusal, *_of_storing(record, members)]
-    if record.spec and record.spec.target:
-        problems += _of_delivery(record, members, report, paused, held)
+    findings = [advise(record, problem) for problem in problems if problem]
+    if replaying or (record.spec and record.spec.target):
+        findings += _of_delivery(record, members, report, paused, held, retrying)
     if letters:
         count = "1 event has" if letters == 1 else f"{letters:,} events have"
-        problems.append(Problem(DEAD_LETTERS, f"{count} been given up"))
-    key = held[0].key if held else "NAME"
-    return [advise(record, problem, key) for problem in problems if problem]
+        findings.append(advise(record, Problem(DEAD_LETTERS, f"{count} been given up")))
+    return findings
 
 
-def advise(record: TriggerRecord, problem: Problem, key: str = "NAME") -> Finding:
+def advise(
+    record: TriggerRecord, problem: Problem, key: str = "NAME", replay: Job | None = None
+) -> Finding:
     ref, spec = record.ref, record.spec
     target = spec.target if spec else None
+    if replay and replay.function:
+        target = Target(function=Function(name=replay.function))
     steps = NEXT_STEPS | (_NEXT_STEPS_FOR_ENDPOINTS if target and target.endpoint else {})
+    steps |= _NEXT_STEPS_FOR_REPLAYS if replay else {}
     step = steps.get(problem.reason, _UNKNOWN_REASON).format(
         trigger=ref,
         namespace=ref.namespace,
@@ -106,9 +124,11 @@ def advise(record: TriggerRecord, problem: Problem, key: str = "NAME") -> Findin
         kind=ref.kind.lower(),
         resource=spec.scope.qualified if spec else "the resource",
         target=target or "target",
+        replay=replay and replay.id,
         object=shlex.quote(key),  # the step is made to be pasted, and a tenant chose the name
     )
-    return Finding(str(problem.reason), problem.message, step)
+    cause = f"in the replay {replay.id}: {problem.message}" if replay else problem.message
+    return Finding(str(problem.reason), cause, step)
 
 
 def _of_storing(record: TriggerRecord, members: Sequence[Member]) -> Iterator[Problem | None]:
@@ -125,15 +145,32 @@ def _of_delivery(
     report: Report,
     paused: bool,
     held: Sequence[Held],
-) -> Iterator[Problem | None]:
+    retrying: Sequence[Job],
+) -> Iterator[Finding]:
     if not owner(members, "relay", record.ref):
-        yield Problem(Reason.NO_RELAY, _absence("relay", members))
+        yield advise(record, Problem(Reason.NO_RELAY, _absence("relay", members)))
     if paused:
-        yield Problem(Reason.PAUSED, "an operator has paused deliveries")
-    if report.problem and report.problem.reason != Reason.PAUSED:
-        yield report.problem
-    elif held:
-        yield Problem(held[0].problem.reason, f"{held[0].key}: {held[0].problem.message}")
+        yield advise(record, Problem(Reason.PAUSED, "an operator has paused deliveries"))
+    problem = report.problem if report.problem and report.problem.reason != Reason.PAUSED else None
+    # The relay reports one problem for live events and replays together, and not whose it is.
+    alike = [each for each in held if problem and each.problem.reason == problem.reason]
+    replay = _replay_with(problem, retrying) if problem and not alike else None
+    if problem and not replay and not (alike and problem.reason == Reason.FAILING):
+        yield advise(record, problem)
+    elif held:  # the cause and the step must name the same object
+        first = (alike or held)[0]
+        cause = f"for {first.key}, {first.problem.message}"
+        yield advise(record, Problem(first.problem.reason, cause), first.key)
+    if problem and replay:
+        yield advise(record, problem, replay=replay)
+
+
+def _replay_with(problem: Problem, retrying: Sequence[Job]) -> Job | None:
+    if problem.reason not in _NEXT_STEPS_FOR_REPLAYS:
+        return None
+    named = re.findall(r"function ([-a-z0-9]+)", problem.message)
+    fitting = [job for job in retrying if job.function in named]
+    return next(iter(fitting or [job for job in retrying if not job.function]), None)
 
 
 def _absence(role: str, members: Sequence[Member], namespace: str = "") -> str:

@@ -13,11 +13,11 @@ from kubecourier.broker.client import Broker
 from kubecourier.broker.errors import StreamMissing
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
-from kubecourier.broker.members import census
+from kubecourier.broker.members import census, owner
 from kubecourier.broker.options import NatsOptions
 from kubecourier.operations.errors import OperationError, UnknownTrigger
 from kubecourier.schemas.conditions import Reason
-from kubecourier.schemas.state import Control, Cursor, Member, Progress, TriggerRecord
+from kubecourier.schemas.state import Control, Cursor, Member, Progress, Report, TriggerRecord
 from kubecourier.schemas.triggers import Ref
 
 
@@ -53,6 +53,9 @@ class Trigger:
 
     async def cursor(self, log: Log) -> Cursor:
         return live_cursor(log, await self.progress())
+
+    async def report(self) -> Report:
+        return (await Tables(self.broker).reports.get(self.ref.uid))[0] or Report()
 
     async def control(self) -> Control:
         return (await Tables(self.broker).controls.get(self.ref.uid))[0] or Control()
@@ -107,6 +110,9 @@ class Store:
         else:
             cure = "`kubecourier status` lists those that the bridge knows"
         raise UnknownTrigger(f"there is no trigger {name}: {cure}")
+
+    async def has_relay(self, trigger: Trigger) -> bool:
+        return owner(await self.members(), "relay", trigger.ref) is not None
 
     async def members(self) -> list[Member]:
         members = await census(self.broker)

@@ -49,8 +49,12 @@ async def subscribe(
         raise ValueError(f"{trigger!r} is not a trigger: write it like default/podwatch")
     if since is not None and from_sequence is not None:
         raise ValueError("since and from_sequence both say where to start: give one")
-    if from_sequence is not None and from_sequence < 0:
-        raise ValueError("from_sequence is below zero: sequences start at 1")
+    if not isinstance(since, datetime | timedelta | None):
+        raise ValueError(f"since is {since!r}: give a datetime, or a timedelta for so long ago")
+    if isinstance(since, timedelta) and since < timedelta(0):
+        raise ValueError("since is below zero: timedelta(hours=1) means an hour ago")
+    if not isinstance(from_sequence, int | None) or (from_sequence or 0) < 0:
+        raise ValueError(f"from_sequence is {from_sequence!r}: give a whole number from 1")
     if isinstance(since, timedelta):
         since = datetime.now(UTC) - since
 

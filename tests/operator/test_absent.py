@@ -10,6 +10,8 @@ async def test_no_bridge_missing_rights_and_no_relay(
     cli = Cli(KUBECOURIER_NATS_URL=nats.url, KUBECOURIER_PREFIX=prefix)
     empty = await cli.json("status")
     assert [finding["reason"] for finding in empty["findings"]] == ["NoBridge", "NoRelay"]
+    assert "--prefix" in await cli.out("status")
+    assert "no trigger is known" in (await cli("tail", "-A", "--no-follow")).stderr
 
     alice = {"kind": "User", "name": "alice"}
     rules = [
@@ -27,8 +29,10 @@ async def test_no_bridge_missing_rights_and_no_relay(
     await cli.status(trigger, backlog=1)
     await diagnosed(cli, trigger, "NoRelay", "no relay is running", "kubecourier relay")
     await condition(kube, created, "Delivering", "False", "NoRelay")
+    assert "no relay is running" in (await cli("resume", trigger)).stderr
 
     await start_relay()
     await trigger.delivered(1)
     await bridge.kill()
     await diagnosed(cli, trigger, "NoBridge", "no bridge is running", "kubecourier bridge")
+    assert "no bridge stores" in (await cli("tail", trigger, "--no-follow")).stderr

@@ -6,7 +6,9 @@ import signal
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from kubecourier.sandbox.router import function_path
+import pytest
+
+from kubecourier.sandbox.router import ROUTE_MISS, function_path
 from kubecourier.sandbox.web import Answer
 from kubecourier.schemas.state import MAX_JOBS
 from tests.operator.helpers import id_of, replay_of, step_of
@@ -215,6 +217,26 @@ async def test_replays_wait_during_a_pause_and_are_bounded(cli, watch):
     await cli("resume", trigger)
     await cli.status(trigger, replays=[])
     assert sorted(map(replay_of, trigger.calls(replay_of))) == sorted(kept)
+
+
+@pytest.mark.parametrize(
+    ("spec", "answer", "reason"),
+    [({}, 500, "DeliveryFailing"), ({"target": None}, ROUTE_MISS, "FunctionNotFound")],
+)
+async def test_a_stuck_replay_says_why_and_how_to_end_it(cli, watch, spec, answer, reason):
+    trigger = await watch(**spec)
+    trigger.router.behave(answer, path=function_path(trigger.namespace, "other"))
+    await trigger.add("a")
+    await eventually(lambda: cli.lines("tail", trigger, "--no-follow"))
+    async with cli.terminal("replay", trigger, "--current", "--function", "other", "-y") as screen:
+        id = job_id(await screen.shows("Warning"))
+    [finding] = (await cli.status(trigger, state=reason))["findings"]
+    assert id in finding["cause"]
+    assert "function other" in finding["nextStep"]
+    assert "--cancel" in await cli.error("skip", trigger, "--object", "a", "--yes")
+    step = re.search("`kubecourier (.*)`", finding["nextStep"])[1]
+    assert f"{id} is cancelled" in await cli.out(*step.split())
+    await cli.status(trigger, findings=[], replays=[])
 
 
 async def test_events_without_a_target_can_go_to_a_function(cli, watch):

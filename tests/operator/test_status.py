@@ -97,6 +97,19 @@ async def test_a_failing_object(cli, watch, kube, kind):
     await condition(kube, trigger.manifest, "Delivering", "True")
 
 
+async def test_the_step_fits_the_cause_and_can_be_copied(cli, watch):
+    trigger = await watch()
+    trigger.behave(500)
+    await trigger.add(*"abcdefgh")
+    await condition(trigger.kube, trigger.manifest, "Delivering", "False", "DeliveryFailing")
+    [finding] = (await cli.status(trigger, heldObjects=8))["findings"]
+    assert f"for {trigger.namespace}/a," in finding["cause"]
+    assert f"--object {trigger.namespace}/a`" in finding["nextStep"]
+    async with cli.using(COLUMNS=40).terminal("status") as narrow:
+        assert f"{trigger} " in await narrow.shows(finding["nextStep"])
+    trigger.behave(200)
+
+
 async def test_an_objects_name_cannot_reach_the_terminal_or_the_shell(cli, watch, kube, namespace):
     trigger = await watch(group=RBAC, resource="roles")
     trigger.behave(500)

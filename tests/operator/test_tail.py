@@ -214,6 +214,11 @@ async def test_subscribe_starts_where_it_is_told(watch, read, stored, kind):
         await read(f"{trigger}x")
     with pytest.raises(ValueError, match="default/podwatch"):
         await read("podwatch")
+    for since in ("1h", 0, timedelta(hours=-1)):
+        with pytest.raises(ValueError, match="ago"):
+            await read(trigger, since=since)
+    with pytest.raises(ValueError, match="whole number"):
+        await read(trigger, from_sequence="8")
 
 
 async def test_what_is_no_longer_stored_is_an_error_or_a_warning(cli, watch, read, stored):
