@@ -47,7 +47,7 @@ bridge:
   replicas: 2
   # How long delivered events stay, for replay.
   retention: 7d
-  # For each trigger. Together they must fit in nats.storage.size.
+  # For each trigger, in Mi, Gi or Ti. Together they must fit in nats.storage.size.
   maxBytes: 1Gi
   resources:
     requests: {cpu: 100m, memory: 192Mi}
@@ -117,7 +117,7 @@ nats:
 externalNats:
   # Several with commas. No credentials: they would show in the Deployments.
   url: ""
-  # The first token of every subject. Each cluster that shares this NATS needs its own.
+  # The first token of every subject. Each release that shares this NATS needs its own.
   prefix: kubecourier
   # Copies of each stream: 3 on a NATS cluster.
   streamReplicas: 1

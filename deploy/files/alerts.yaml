@@ -7,7 +7,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No bridge is ready, so no change is being stored.
+          summary: No bridge is ready, so some or all changes are not being stored.
           description: A bridge's log and its /readyz say why.
       - alert: KubecourierRelayDown
         expr: absent(kubecourier_ready{job="JOB", container="relay"} == 1)

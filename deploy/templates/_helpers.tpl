@@ -92,6 +92,12 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
+{{/* Takes a size in Mi, Gi or Ti. */}}
+{{- define "kubecourier.bytes" -}}
+{{- $unit := get (dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) (trunc -2 .) -}}
+{{ mul (regexFind "^[0-9]+" . | atoi) $unit }}
+{{- end }}
+
 {{/* A variable from a Secret. Takes (list variable secret key). */}}
 {{- define "kubecourier.secretVariable" -}}
 - name: {{ index . 0 }}

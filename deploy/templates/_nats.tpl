@@ -15,9 +15,7 @@
 
 {{/* JetStream's share of the volume. The rest is for the file system and for Raft's logs. */}}
 {{- define "kubecourier.nats.storeBytes" -}}
-{{- $size := .Values.nats.storage.size -}}
-{{- $unit := get (dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) (trunc -2 $size) -}}
-{{ div (mul (regexFind "^[0-9]+" $size | atoi) $unit 9) 10 }}
+{{ div (mul (include "kubecourier.bytes" .Values.nats.storage.size) 9) 10 }}
 {{- end }}
 
 {{/* The keys of externalNats.existingSecret that are mounted as files, by their variables. */}}

@@ -31,7 +31,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "kubecourier.labels" $this | fromYaml) .labels $values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "kubecourier.labels" $this | fromYaml) .labels ($values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with $values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

@@ -1,10 +1,30 @@
-{{- /* Refuses the values that are wrong only together. values.schema.json checks each alone. */}}
+{{- /* Refuses the mistakes that values.schema.json cannot see, or could not explain. */}}
 {{- $watch := .Values.watch }}
 {{- range concat $watch.resources $watch.clusterResources }}
+{{- if or (has "v1" .apiGroups) (has "core" .apiGroups) }}
+{{- fail "a rule under watch names the group v1 or core, and would grant nothing: write apiGroups: [\"\"]" }}
+{{- end }}
 {{- $core := or (has "" .apiGroups) (has "*" .apiGroups) }}
 {{- if and $core (or (has "secrets" .resources) (has "*" .resources)) (not $watch.allowSecrets) }}
 {{- fail "a rule under watch covers Secrets, whose values would be stored in NATS: name other resources, or set watch.allowSecrets=true" }}
 {{- end }}
+{{- end }}
+
+{{- range $key, $image := dict "image" .Values.image "nats.image" .Values.nats.image }}
+{{- if regexMatch ":[^/]*$" $image.repository }}
+{{- fail (printf "%s.repository ends in a tag or digest: move that to %s.tag or %s.digest" $key $key $key) }}
+{{- end }}
+{{- end }}
+
+{{- $policy := .Values.networkPolicy }}
+{{- if and $policy.restrictEgress (not $policy.enabled) }}
+{{- fail "networkPolicy.restrictEgress would be ignored: set networkPolicy.enabled=true" }}
+{{- end }}
+{{- if and (or $policy.bridgeEgress $policy.relayEgress) (not $policy.restrictEgress) }}
+{{- fail "networkPolicy.bridgeEgress and relayEgress would restrict nothing: set networkPolicy.restrictEgress=true" }}
+{{- end }}
+{{- if and $policy.restrictEgress .Values.relay.endpointsSecret (not $policy.relayEgress) }}
+{{- fail "networkPolicy.restrictEgress would cut off your endpoints: add a rule for them to networkPolicy.relayEgress" }}
 {{- end }}
 
 {{- range $watch.trustedNamespaces }}
@@ -17,6 +37,9 @@
 {{- if and .Values.nats.enabled $external.url }}
 {{- fail "externalNats.url would be ignored: set nats.enabled=false" }}
 {{- end }}
+{{- if and .Values.nats.enabled (ge (include "kubecourier.bytes" .Values.bridge.maxBytes | int64) (include "kubecourier.nats.storeBytes" . | int64)) }}
+{{- fail "one trigger could fill NATS' store, which stops them all: lower bridge.maxBytes, or raise nats.storage.size" }}
+{{- end }}
 {{- if not .Values.nats.enabled }}
 {{- if not $external.url }}
 {{- fail "nats.enabled is false: give your own NATS in externalNats.url" }}
@@ -27,13 +50,27 @@
 {{- if ne (empty $external.existingSecret) (values $external.keys | compact | empty) }}
 {{- fail "externalNats.existingSecret and externalNats.keys go together: name the Secret, and the keys to use" }}
 {{- end }}
-{{- if and .Values.networkPolicy.enabled .Values.networkPolicy.restrictEgress (not (and .Values.networkPolicy.bridgeEgress .Values.networkPolicy.relayEgress)) }}
+{{- if ne (empty $external.keys.user) (empty $external.keys.password) }}
+{{- fail "externalNats.keys.user and password go together: name a key of the Secret for each" }}
+{{- end }}
+{{- if and $external.keys.tlsKey (not $external.keys.tlsCert) }}
+{{- fail "externalNats.keys.tlsKey needs its certificate: name that key in tlsCert" }}
+{{- end }}
+{{- if and $policy.restrictEgress (not (and $policy.bridgeEgress $policy.relayEgress)) }}
 {{- fail "networkPolicy.restrictEgress would cut off your NATS: add a rule for it to networkPolicy.bridgeEgress and relayEgress" }}
 {{- end }}
 {{- end }}
 
-{{- /* Only an upgrade finds anything here, and nothing that it finds is rendered. */}}
+{{- /* These ask the cluster, if there is one. Nothing that they find is rendered. */}}
 {{- if .Values.nats.enabled }}
+{{- $secret := include "kubecourier.nats.secret" . }}
+{{- with lookup "v1" "Secret" .Release.Namespace $secret }}
+{{- $data := .data | default dict }}
+{{- /* It goes into a URL. NATS would not start, and would log it. */}}
+{{- if and (gt (int $.Values.nats.replicas) 1) (not (regexMatch "^[A-Za-z0-9]+$" (get $data "route-password" | b64dec))) }}
+{{- fail (printf "the Secret %s needs a key route-password of only letters and digits: use `openssl rand -hex 24`" $secret) }}
+{{- end }}
+{{- end }}
 {{- with lookup "apps/v1" "StatefulSet" .Release.Namespace (print (include "kubecourier.name" .) "-nats") }}
 {{- $wasCluster := eq (first .spec.volumeClaimTemplates).metadata.name "cluster" }}
 {{- if ne $wasCluster (gt (int $.Values.nats.replicas) 1) }}

@@ -34,6 +34,24 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name }}
     namespace: {{ quote .Release.Namespace }}
+{{- /* Or a namespace that denies all egress would keep the Job from the API server. */}}
+{{- if .Values.networkPolicy.restrictEgress }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "kubecourier.selector" $this | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  egress:
+    {{- include "kubecourier.apiServerRule" . | nindent 4 }}
+    {{- with .Values.networkPolicy.bridgeEgress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
 ---
 {{- $_ := set $hook "helm.sh/hook-weight" "1" }}
 apiVersion: batch/v1
@@ -46,7 +64,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "kubecourier.labels" $this | fromYaml) (dict "sidecar.istio.io/inject" "false") | toYaml | nindent 8 }}
+        {{- merge (include "kubecourier.labels" $this | fromYaml) (dict "sidecar.istio.io/inject" "false") (.Values.bridge.podLabels | default dict) | toYaml | nindent 8 }}
       {{- /* A mesh's sidecar would keep the Job from ending. */}}
       annotations:
         linkerd.io/inject: disabled

@@ -67,9 +67,9 @@ spec:
     metadata:
       {{- /* Without the version, so that an upgrade of kubecourier does not restart NATS. */}}
       labels:
-        {{- merge (include "kubecourier.selector" $this | fromYaml) $nats.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "kubecourier.selector" $this | fromYaml) ($nats.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
-        {{- merge (dict "checksum/config" (include "kubecourier.nats.config" . | sha256sum)) $nats.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "checksum/config" (include "kubecourier.nats.config" . | sha256sum)) ($nats.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 60

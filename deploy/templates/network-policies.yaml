@@ -12,6 +12,13 @@
     - {port: 53, protocol: TCP}
 {{- end }}
 
+{{- /* To any address, since no selector names the API server. */}}
+{{- define "kubecourier.apiServerRule" -}}
+- ports:
+    - {port: 443, protocol: TCP}
+    - {port: 6443, protocol: TCP}
+{{- end }}
+
 {{- $policy := .Values.networkPolicy }}
 {{- if $policy.enabled }}
 {{- range $component := list "bridge" "relay" }}
@@ -43,14 +50,16 @@ spec:
         - {port: 4222, protocol: TCP}
     {{- end }}
     {{- if eq $component "bridge" }}
-    {{- /* No selector names the API server. */}}
-    - ports:
-        - {port: 443, protocol: TCP}
-        - {port: 6443, protocol: TCP}
+    {{- include "kubecourier.apiServerRule" $ | nindent 4 }}
     {{- else if $.Values.fission.enabled }}
     - to:
         - podSelector:
             matchLabels: {application: fission-router, svc: router}
+          {{- /* The router's namespace is the second label of its Service's name. */}}
+          {{- with regexFind "^https?://router-internal\\.[-a-z0-9]+" $.Values.fission.routerUrl }}
+          namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ splitList "." . | last | quote }}}
+          {{- end }}
     {{- end }}
     {{- with get $policy (print $component "Egress") }}
     {{- toYaml . | nindent 4 }}

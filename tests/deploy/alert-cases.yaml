@@ -20,7 +20,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No bridge is ready, so no change is being stored.
+              summary: No bridge is ready, so some or all changes are not being stored.
               description: A bridge's log and its /readyz say why.
       - eval_time: 17m
         alertname: KubecourierRelayDown

@@ -22,6 +22,14 @@ def watching(group, resource, key="resources", **more):
     return {"watch": {key: [{"apiGroups": [group], "resources": [resource]}], **more}}
 
 
+def network(**policy):
+    return {"networkPolicy": policy}
+
+
+def with_keys(**keys):
+    return EXTERNAL | {"externalNats": {"url": "nats", "existingSecret": "mine", "keys": keys}}
+
+
 @pytest.fixture(scope="module")
 async def objects():
     return await render(MONITORING)
@@ -84,6 +92,26 @@ async def test_an_empty_list_of_scrapers_admits_none():
     assert "ingress" not in objects["NetworkPolicy", "kubecourier-relay"]["spec"]
 
 
+async def test_restricted_egress_reaches_a_router_in_another_namespace():
+    router = {"routerUrl": "http://router-internal.serverless.svc:8889"}
+    objects = await render({"fission": router} | network(restrictEgress=True))
+    [peer] = objects["NetworkPolicy", "kubecourier-relay"]["spec"]["egress"][-1]["to"]
+    assert peer["namespaceSelector"]["matchLabels"] == {"kubernetes.io/metadata.name": "serverless"}
+    assert peer["podSelector"]["matchLabels"]["svc"] == "router"
+
+
+async def test_the_job_may_reach_the_api_server_and_has_the_bridges_labels():
+    values = {"bridge": {"podLabels": {"team": "a"}}, "nats": {"podLabels": None}}
+    objects = await render(values | network(restrictEgress=True))
+    policy, job = (objects[kind, "kubecourier-password"] for kind in ("NetworkPolicy", "Job"))
+    wanted = policy["spec"]["podSelector"]["matchLabels"] | {"team": "a"}
+    assert wanted.items() <= job["spec"]["template"]["metadata"]["labels"].items()
+    assert {"port": 443, "protocol": "TCP"} in policy["spec"]["egress"][0]["ports"]
+    hooks = policy["metadata"]["annotations"]
+    assert job["metadata"]["annotations"] == hooks | {"helm.sh/hook-weight": "1"}
+    assert "helm.sh/hook-weight" not in hooks
+
+
 async def test_the_relays_pod_outlasts_its_drain():
     pod = pod_of(await render({"relay": {"drainSeconds": 120}}), "relay")["spec"]
     assert "--drain-timeout=120s" in pod["containers"][0]["args"]
@@ -142,7 +170,19 @@ async def test_with_named_namespaces_only_cluster_resources_are_granted_everywhe
         (EXTERNAL | {"nats": {}}, "set nats.enabled=false"),
         (EXTERNAL | {"externalNats": {"url": "nats://me:pw@nats"}}, "holds credentials"),
         (EXTERNAL | {"externalNats": {"url": "nats", "existingSecret": "mine"}}, "go together"),
-        (EXTERNAL | {"networkPolicy": {"restrictEgress": True}}, "cut off your NATS"),
+        (with_keys(password="word"), "user and password go together"),
+        (with_keys(tlsKey="tls.key"), "needs its certificate"),
+        (watching("v1", "pods"), "would grant nothing"),
+        ({"image": {"repository": "example.com:5000/kubecourier:1"}}, "move that to image.tag"),
+        ({"nats": {"storage": {"size": "1Gi"}}}, "lower bridge.maxBytes"),
+        (EXTERNAL | network(restrictEgress=True), "cut off your NATS"),
+        ({"relay": {"endpointsSecret": "e"}} | network(restrictEgress=True), "your endpoints"),
+        (network(restrictEgress=True, enabled=False), "would be ignored"),
+        (network(relayEgress=[{"ports": [{"port": 443}]}]), "would restrict nothing"),
+        # The API server would drop each of these unknown fields, and so admit everything.
+        (network(natsFrom=[{"namespaceSelector": {"name": "backup"}}]), "'name' not allowed"),
+        (network(metricsFrom=[{"podSelector": {"app": "prometheus"}}]), "'app' not allowed"),
+        (network(restrictEgress=True, relayEgress=[{"ipBlock": {}}]), "'ipBlock' not allowed"),
     ],
 )
 async def test_bad_values_are_refused(values, message):

@@ -92,6 +92,13 @@ async def test_the_namespace_refuses_an_unrestricted_pod(cluster):
         await cluster.kube.create(manifests.pod(NAMESPACE, "plain"))
 
 
+async def test_a_password_that_would_stop_nats_is_refused_unseen(cluster):
+    await cluster.create_secret("base64", {"password": "fine", "route-password": "qW9/r+Tt="})
+    with pytest.raises(Failed, match="only letters and digits") as refusal:
+        await cluster.upgrade({"nats": {"existingSecret": "base64"}}, "--install")
+    assert "qW9" not in str(refusal.value)
+
+
 class TestDefaultValues:
     """These share one release, which is uninstalled before the next test installs its own."""
 
@@ -161,7 +168,7 @@ async def test_named_namespaces_without_fission_through_a_reinstall(cluster, tmp
         "watch": {"namespaces": ours, "resources": [rule]},
         "relay": {"replicas": 1, "endpointsSecret": "endpoints"},
         "nats": {"replicas": 1},
-        "networkPolicy": {"restrictEgress": True},
+        "networkPolicy": {"restrictEgress": True, "relayEgress": [{"ports": [{"port": 8443}]}]},
     }
     triggers = [
         watch_trigger(n, "maps", resource="configmaps", target={"endpoint": "out"}) for n in ours
