@@ -10,6 +10,7 @@ import signal
 import struct
 import subprocess
 import sys
+import sysconfig
 import termios
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ from kubecourier.sandbox.services import COMMAND
 from tests.support import eventually
 
 SUCCESS = "All 11 changes arrived, each pod's in order. 0 lost"
+SCRIPT = Path(sysconfig.get_path("scripts"), "kubecourier")
 IMPATIENT = """
 from kubecourier.cli.main import main
 from kubecourier.demo import story
@@ -66,11 +68,11 @@ async def assert_left_nothing(kube, proxy, trigger_kind):
 
 
 @asynccontextmanager
-async def on_a_terminal(*args, env):
+async def on_a_terminal(*args, env, cwd):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     process = await asyncio.create_subprocess_exec(
-        *COMMAND, *args, stdin=theirs, stdout=theirs, stderr=theirs, env=env
+        SCRIPT, *args, stdin=theirs, stdout=theirs, stderr=theirs, env=env, cwd=cwd
     )
     output, loop = bytearray(), asyncio.get_running_loop()
     loop.add_reader(ours, lambda: output.extend(os.read(ours, 1 << 16)))
@@ -88,12 +90,15 @@ async def on_a_terminal(*args, env):
         os.close(theirs)
 
 
-async def test_on_a_terminal_it_stays_and_its_advice_works(scratch):
+async def test_on_a_terminal_it_stays_and_its_advice_works(scratch, tmp_path_factory):
     # Not the caller's COLUMNS, NO_COLOR or cluster, but the caller's choice of servers.
     ignored = ("COLUMNS", "LINES", "NO_COLOR", "KUBECONFIG")
     env = {name: value for name, value in os.environ.items() if name not in ignored}
     env |= {"TMPDIR": str(scratch), "TERM": "xterm-256color", "PYTHONUTF8": "1"}
-    async with on_a_terminal("demo", "--stay", env=env) as (process, screen):
+    # The user's folder may hold anything, such as a script with the name of a module.
+    folder = tmp_path_factory.mktemp("folder")
+    (folder / "random.py").write_text("raise SystemExit('a stray script ran')")
+    async with on_a_terminal("demo", "--stay", env=env, cwd=folder) as (process, screen):
         await eventually(
             lambda: "Ctrl-C" in screen() or process.returncode is not None, 180, interval=0.25
         )

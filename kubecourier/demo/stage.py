@@ -22,6 +22,8 @@ from kubecourier.sandbox.web import Request
 from kubecourier.schemas.triggers import Ref
 
 S = TypeVar("S", bound=Server)
+# `python -m` would otherwise import from whatever folder the user is in.
+ENV = {"PYTHONSAFEPATH": "1"}
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,16 @@ async def build(
     screen.set(Part.FUNCTION, State.UP)
     nats = await start(NatsServer())
     screen.set(Part.LOG, State.UP)
-    relay = await start(Relay(nats_url=nats.url, router_url=function.url, secret=function.secret))
+    relay = await start(
+        Relay(nats_url=nats.url, router_url=function.url, secret=function.secret, env=ENV)
+    )
     if context is None:
         cluster, scope = await clusters.local(cleanup), []
     else:
         cluster = await clusters.borrowed(cleanup, kubeconfig, context, screen.warn)
         scope = ["--context", context, "--namespace", cluster.namespace]
     screen.set(Part.API_SERVER, State.UP)
-    bridge = await start(Bridge(*scope, kubeconfig=cluster.kubeconfig, nats_url=nats.url))
+    bridge = await start(Bridge(*scope, kubeconfig=cluster.kubeconfig, nats_url=nats.url, env=ENV))
     for part, service in ((Part.RELAY, relay), (Part.BRIDGE, bridge)):
         await service.wait_ready()
         screen.set(part, State.UP)

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 import msgspec
@@ -27,6 +27,7 @@ Ref = Manifest | tuple[str, str, str, str]
 
 REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60)
 CRD_TIMEOUT_SECONDS = 30
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 class KubeError(Exception):
@@ -57,12 +58,15 @@ class Kube:
                 client_configuration=configuration,
                 persist_config=False,
             )
-        except (ConfigException, OSError, yaml.YAMLError) as error:
+            # A proxy that the shell names cannot reach this machine's loopback.
+            configuration.trust_env = urlsplit(configuration.host).hostname not in LOOPBACK
+            client = ApiClient(configuration)
+        except Exception as error:  # the loader trusts the file's shape, and fails in any way
             raise SandboxError(
-                f"Cannot use the kubeconfig: {error}. "
+                f"Cannot use the kubeconfig: {_explain(error)}. "
                 "`kubectl config get-contexts` lists the contexts that there are."
             ) from error
-        async with ApiClient(configuration) as client:
+        async with client:
             yield cls(client)
 
     def impersonate(self, user: str, *groups: str) -> Self:
@@ -200,6 +204,14 @@ class Kube:
             raise KubeError(404, f"{api_version} has no kind {kind}")
         scope = f"/namespaces/{namespace}" if namespace and resource["namespaced"] else ""
         return f"{root}{scope}/{resource['name']}"
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, yaml.YAMLError):  # its own text may quote the file, tokens and all
+        return "it is not YAML"
+    if isinstance(error, ConfigException | OSError | ValueError):
+        return str(error).rstrip(".")
+    return "it does not have the shape of a kubeconfig"
 
 
 def _identify(ref: Ref) -> tuple[str, str, str, str]:

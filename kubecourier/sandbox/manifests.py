@@ -5,11 +5,14 @@ import json
 import os
 import random
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import yaml
+
+from kubecourier.sandbox.errors import SandboxError
 
 Manifest = dict[str, Any]
 
@@ -91,8 +94,14 @@ def fission_crd() -> Manifest:
     """The sandbox's KubernetesWatchTrigger CRD, or the file that KUBECOURIER_FISSION_CRD names."""
     chosen = os.environ.get("KUBECOURIER_FISSION_CRD")
     source = Path(chosen) if chosen else resources.files("kubecourier.sandbox") / "fission-crd.yaml"
-    crd: Manifest = yaml.safe_load(source.read_text())
-    return crd
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        crd = yaml.safe_load(source.read_text(encoding="utf-8"))
+        if isinstance(crd, dict) and crd.get("kind") == "CustomResourceDefinition":
+            return crd
+    raise SandboxError(
+        f"{source} is not a readable file with one CRD. Set KUBECOURIER_FISSION_CRD to Fission's "
+        "fission.io_kuberneteswatchtriggers.yaml, or unset it."
+    )
 
 
 def padding(size: int) -> str:
