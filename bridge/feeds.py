@@ -31,7 +31,8 @@ class Dropped(Exception):
 class Follower:
     def __init__(self, feed: "_Feed", version: str) -> None:
         self.feed = feed
-        self.after = version  # a feed that is further back repeats what this follower has
+        self.resume = version  # it has been offered all up to here
+        self.joined = version  # a feed that is further back repeats what it had by then
         self.queued_bytes = 0
         self._queue: deque[list[Seen]] = deque()
         self._end: Exception | None = None
@@ -49,13 +50,17 @@ class Follower:
         self.feed.room.set()
         return batch
 
+    @property
+    def ended(self) -> bool:
+        return self._end is not None
+
     def offer(self, batch: list[Seen]) -> None:
-        if batch and at_or_before(batch[0].version, self.after):
-            batch = [seen for seen in batch if not at_or_before(seen.version, self.after)]
+        if batch and at_or_before(batch[0].version, self.joined):
+            batch = [seen for seen in batch if not at_or_before(seen.version, self.joined)]
             if not batch:
                 return
         if batch:
-            self.after = batch[-1].version
+            self.resume = batch[-1].resume
         self._queue.append(batch)
         self.queued_bytes += _size(batch)
         self._wake.set()
@@ -70,13 +75,14 @@ class _Feed:
 
     def __init__(self, source: Source, version: str) -> None:
         self.source = source
-        self.head = version
+        self.resume = version
+        self.head = version  # nothing later has been spread
         self.open = False
         self.followers: set[Follower] = set()
         self.room = asyncio.Event()
 
     def adopt(self, follower: Follower) -> None:
-        follower.feed = self
+        follower.feed, follower.joined = self, follower.resume
         self.followers.add(follower)
         self.room.set()
         if self.open:
@@ -91,7 +97,7 @@ class _Feed:
                 follower.offer(batch)
         self.open = True
         if batch:
-            self.head = batch[-1].version
+            self.resume, self.head = batch[-1].resume, batch[-1].version
         while all(follower.queued_bytes > READ_AHEAD_BYTES for follower in self.followers):
             self.room.clear()
             await self.room.wait()
@@ -130,8 +136,8 @@ class Feeds:
                 await self._watch(feed)
         except Exception as error:
             for follower in feed.followers:
-                # History that has gone at the feed's head may still be there at a follower's.
-                ahead = isinstance(error, Gone) and follower.after != feed.head
+                # History that has gone at the feed's resume point may be there at a follower's.
+                ahead = isinstance(error, Gone) and follower.resume != feed.resume
                 follower.end(Dropped() if ahead else error)
         finally:
             self._retire(feed)
@@ -144,18 +150,18 @@ class Feeds:
             window = self._window * random.uniform(0.9, 1)
             if self._feeds[feed.source][0] is not feed:
                 window, junior_window = min(window, junior_window), min(window, 2 * junior_window)
-            async with aclosing(feed.source.watch(feed.head, window)) as batches:
+            async with aclosing(feed.source.watch(feed.resume, window)) as batches:
                 async for batch in batches:
                     await feed.spread(batch)
                     if self._merge(feed):
                         return
             # In case a proxy ends every watch at once.
             await asyncio.sleep(max(0, began + 1 - time.monotonic()))
-            await feed.source.check_resumable(feed.head)
+            await feed.source.check_resumable(feed.resume)
 
     def _merge(self, feed: _Feed) -> bool:
         senior = self._feeds[feed.source][0]
-        if senior is feed or not at_or_before(senior.head, feed.head):
+        if senior is feed or not at_or_before(senior.head, feed.resume):
             return False
         while feed.followers:
             senior.adopt(feed.followers.pop())

@@ -1,7 +1,6 @@
 """Compares what is seen with the index, and appends each difference: as an event if the
 trigger's filters admit it, and else as a note."""
 
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -18,8 +17,8 @@ from kubecourier.schemas.expressions import ExpressionError
 from kubecourier.schemas.index import Entry
 from kubecourier.schemas.records import Change, Forgotten, Record, State
 from kubecourier.schemas.triggers import Spec
+from kubecourier.service.allowance import Allowance
 from kubecourier.service.metrics import Series
-from kubecourier.service.tasks import rest
 
 # Recovery reads a snapshot and then at most this many records, or a quarter as many as objects.
 SNAPSHOT_EVERY = 2000
@@ -41,6 +40,7 @@ class Recorder:
         self._trimmer = trimmer
         self._warn = warn
         self._filters = Filters(spec.filter)
+        self._allowance = Allowance(writer.log.info.trigger.namespace)
         self._untargeted = spec.target is None
         self._copies_old = spec.sends_old_object
         self._needs_old = self._copies_old or self._filters.needs_old
@@ -62,7 +62,11 @@ class Recorder:
 
     async def deleted(self, resource: Resource, seen: Seen, *, unselected: bool) -> None:
         """Record that a watch saw an object go."""
-        await self._record(EventType.DELETED, resource, seen, seen.version, unselected=unselected)
+        entry = self.index.objects.get(seen.key)
+        if entry and entry.uid == seen.uid:  # or else it is a repeat
+            await self._record(
+                EventType.DELETED, resource, seen, seen.resume, unselected=unselected
+            )
 
     async def missing(self, resource: Resource, key: str, *, unselected: bool = False) -> None:
         """Record that an object went unseen. Its last known state stands for it."""
@@ -148,15 +152,13 @@ class Recorder:
     async def _admits(self, type: EventType, body: bytes, old: bytes | None) -> bool:
         if self._when_errors is None:
             return self._filters.admits(type, body, old)
-        began = time.monotonic()
-        try:
-            admitted = self._filters.admits(type, body, old)
-        except ExpressionError as error:
-            admitted = False
-            self._when_errors.inc()
-            self._warn(f"spec.when {error}. Such a change does not match")
-        await rest(began)
-        return admitted
+        async with self._allowance.spend():
+            try:
+                return self._filters.admits(type, body, old)
+            except ExpressionError as error:
+                self._when_errors.inc()
+                self._warn(f"spec.when {error}. Such a change does not match")
+                return False
 
     async def _last_state(self, entry: Entry) -> bytes | None:
         log = self._writer.log

@@ -40,6 +40,17 @@ class Seen(Struct, gc=False):
     created: str
     body: bytes
 
+    @property
+    def resume(self) -> str:
+        """The version up to which a watch has shown all, once it has shown this.
+
+        Objects that expire together, as Events do, are deleted at one version. So after a
+        deletion more of its version may follow, and a new watch repeats it.
+        """
+        if self.type == "DELETED" and self.version.isdecimal():
+            return str(int(self.version) - 1)
+        return self.version
+
 
 class Page(NamedTuple):
     objects: list[Seen]

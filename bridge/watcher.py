@@ -21,6 +21,9 @@ from kubecourier.schemas.records import Forgotten, Listing, Resume
 from kubecourier.schemas.triggers import Ref, Scope, Spec
 from kubecourier.service.logs import log
 
+# A watch can open well and then report an error. After a failure, one must last this long.
+PROBATION = 0.25
+
 _FOR_GOOD = (Reason.CROSS_NAMESPACE, Reason.FORBIDDEN, Reason.UNKNOWN_RESOURCE, Reason.INVALID_SPEC)
 
 
@@ -47,9 +50,11 @@ class Watcher:
         self._recorder = recorder
         self._index = recorder.index
         self._relists = relists
+        self._runs = 0
 
     async def run(self, subscribed: Callable[[], None]) -> None:
         """Return only by an error. After one that is not the broker's, it can be run again."""
+        self._runs += 1
         scope = self._spec.scope
         source = await resolve(self._context, self._trigger.ref, scope)
         if self._index.scope == scope and self._index.resume:
@@ -66,8 +71,11 @@ class Watcher:
         while True:
             with suppress(Dropped), self._context.feeds.follow(source, self._index.resume) as feed:
                 while True:
-                    await self._record(source, await feed.next())
-                    subscribed()
+                    await self._record(source, batch := await feed.next())
+                    if self._runs > 1 and not batch:
+                        await asyncio.sleep(PROBATION)
+                    if batch or not feed.ended:
+                        subscribed()
             await source.check_resumable(self._index.resume)
 
     async def _record(self, source: Source, batch: list[Seen]) -> None:
@@ -79,7 +87,7 @@ class Watcher:
                 unselected = living.get(seen.key) == seen.uid
                 await self._recorder.deleted(source.resource, seen, unselected=unselected)
             elif seen.type != BOOKMARK:
-                await self._recorder.present(source.resource, seen, resume=seen.version)
+                await self._recorder.present(source.resource, seen, resume=seen.resume)
             elif not at_or_before(seen.version, self._index.resume):
                 await self._recorder.note(Resume(seen.version))
         await self._recorder.flush()

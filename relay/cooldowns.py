@@ -20,8 +20,7 @@ class Cooldowns:
 
     def claim(self, key: str, seq: int, replaces: int, period: float, now: float) -> bool:
         """Return whether an event may be sent. It inherits the claim of one that it `replaces`."""
-        # Hashed: a key can be long, and made of a Secret's values.
-        key = blake2b(key.encode(errors="replace"), digest_size=8).hexdigest()
+        key = _hashed(key)
         held = self._claims.get(key)
         if held and held.until > now and held.seq not in (seq, replaces):
             return False
@@ -30,6 +29,10 @@ class Cooldowns:
         if len(self._claims) > MAX_KEYS:
             del self._claims[next(iter(self._claims))]
         return True
+
+    def ends(self, key: str) -> float:
+        claim = self._claims.get(_hashed(key))
+        return claim.until if claim else 0
 
     def current(self, period: float, now: float) -> dict[str, Claim]:
         """Return the claims to store. A period that has been shortened applies to them too."""
@@ -40,3 +43,8 @@ class Cooldowns:
             if period and claim.until > now
         }
         return self._claims
+
+
+def _hashed(key: str) -> str:
+    """A key can be long, and made of a Secret's values."""
+    return blake2b(key.encode(errors="replace"), digest_size=8).hexdigest()

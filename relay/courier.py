@@ -23,8 +23,8 @@ from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.expressions import ExpressionError
 from kubecourier.schemas.state import Letter
+from kubecourier.service.allowance import Allowance
 from kubecourier.service.logs import log
-from kubecourier.service.tasks import rest
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Courier:
     def __init__(
         self, context: Context, log: Log, committer: Committer, cooldowns: Cooldowns, meters: Meters
     ) -> None:
-        self.under_way: set[str] = set()  # the objects whose request has gone out
+        self.under_way: set[object] = set()  # the tasks whose request has gone out
         self.buried = 0  # dead letters made or removed, so that others can tell a change
         self._context = context
         self._log = log
@@ -41,7 +41,7 @@ class Courier:
         self._committer = committer
         self._cooldowns = cooldowns
         self._meters = meters
-        self._evaluating = asyncio.Lock()
+        self._allowance = Allowance(log.info.trigger.namespace)
 
     async def carry(self, orders: Orders, track: Track, send: Send) -> Answer | None:
         """Return the answer, if there was a request."""
@@ -63,15 +63,18 @@ class Courier:
         body, headers = await sender.render(event, track.job.id if track.job else "")
         headers["X-Courier-Attempt"] = str(send.attempt)
         if cooling and not await self._claim(cooling, send, orders.cooldown):
-            lanes.skipped += 1
-            lanes.finish(send)
+            if send.retrying:  # it had the key once, and must end as delivered or a dead letter
+                lanes.postpone(send, self._cooldowns.ends(cooling), clock.now())
+            else:
+                lanes.skipped += 1
+                lanes.finish(send)
             return None
         if send.replaces and not cooling:
             await self._committer.barrier()
         while not self._committer.leased:
             await self._committer.barrier()
 
-        self.under_way.add(send.key)
+        self.under_way.add(task := asyncio.current_task())
         try:
             answer = await self._post(sender, event, body, headers)
             self._meters.attempts[answer.outcome].inc()
@@ -85,7 +88,7 @@ class Courier:
             else:
                 lanes.retry(send, answer, clock.now())
         finally:
-            self.under_way.discard(send.key)
+            self.under_way.discard(task)
         return answer
 
     async def _post(
@@ -116,11 +119,9 @@ class Courier:
     async def _cooldown_key(self, orders: Orders, event: Event) -> str:
         key = f"object {event.key}"
         if orders.cooldown_key:
-            async with self._evaluating:
-                began = time.monotonic()
+            async with self._allowance.spend():
                 with suppress(ExpressionError):
                     key = f"key {orders.cooldown_key.text(event.type, event.body, event.old_body)}"
-                await rest(began)
         return key
 
     async def _claim(self, key: str, send: Send, period: float) -> bool:

@@ -7,7 +7,9 @@ and the lanes what may be sent now, starts a courier for each, and asks for a co
 import asyncio
 import heapq
 import math
+from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -34,6 +36,14 @@ HELD_SHOWN = 20
 LAST_COMMIT_TIMEOUT = 3.0
 
 
+@dataclass
+class _Way:
+    """The requests to one target, whatever their tracks."""
+
+    pace: Pace = field(default_factory=Pace)
+    sending: dict[str, asyncio.Task[None]] = field(default_factory=dict)  # by object
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -53,11 +63,11 @@ class Dispatcher:
         self._lease = lease
         self._stored = progress
         self._meters = meters
-        self._pace = Pace()
+        # By function, so that a replay to another one holds up no live event.
+        self._ways: defaultdict[str, _Way] = defaultdict(_Way)
         self._cooldowns = Cooldowns(progress.cooldowns)
         self._committer = Committer(context.broker, lease, self._propose, self._committed)
         self.courier = Courier(context, log, self._committer, self._cooldowns, meters)
-        self._sending: dict[str, asyncio.Task[None]] = {}  # by object, whatever the track
         self._group: asyncio.TaskGroup | None = None  # None while nothing may start
         self._dispatch_due = False
         self._timer: asyncio.TimerHandle | None = None
@@ -83,13 +93,13 @@ class Dispatcher:
 
     def obey(self, orders: Orders) -> None:
         before, self.orders, now = self.orders, orders, clock.now()
-        control, pace = orders.control, self._pace
-        pace.concurrency, pace.rate = orders.policy.concurrency, orders.spec.delivery.rate
+        control = orders.control
         ours = control if control.log == self._log.id else Control()
         self.live.lanes.configure(orders.policy, ours.discard, frozenset(ours.bury), now)
         afresh = before.spec != orders.spec or before.control.paused != control.paused
         if afresh:
-            pace.reset()
+            for way in self._ways.values():
+                way.pace.reset()
             self._cooldowns.current(orders.cooldown, now)
         for track in self._tracks.values():
             if track.job:
@@ -100,8 +110,8 @@ class Dispatcher:
         self._jobs_changed.set()
         self._dispatch()
 
-    def failing(self) -> list[Lane]:
-        return [lane for track in self._tracks.values() for lane in track.lanes.failing()]
+    def failing(self) -> dict[str, list[Lane]]:
+        return {id: list(track.lanes.failing()) for id, track in self._tracks.items()}
 
     @property
     def busy(self) -> bool:
@@ -132,33 +142,36 @@ class Dispatcher:
 
     def _send_from(self, track: Track, group: asyncio.TaskGroup, now: float) -> float:
         """Start what may start now, and return when more may."""
-        lanes, pace = track.lanes, self._pace
-        while send := lanes.take(Stage.DOOMED, self._sending):
-            self._sending[send.key] = group.create_task(self._carry(track, send))
-        sender = self.orders.sender(track.job.function if track.job else "")
+        function = track.job.function if track.job else ""
+        lanes, way = track.lanes, self._ways[function]
+        pace, sending = way.pace, way.sending
+        pace.concurrency, pace.rate = self.orders.policy.concurrency, self.orders.spec.delivery.rate
+        while send := lanes.take(Stage.DOOMED, sending):
+            sending[send.key] = group.create_task(self._carry(track, way, send))
+        sender = self.orders.sender(function)
         if self.orders.control.paused or not track.warm or sender is None or sender.obstacle:
             return math.inf
         while (untried := lanes.has(Stage.FRESH)) or lanes.has(Stage.RETRY):
             if (free_at := pace.free_at()) > now:
                 return free_at
             retry_at = pace.retry_at(untried=untried) if lanes.has(Stage.RETRY) else math.inf
-            send = lanes.take(Stage.RETRY, self._sending) if retry_at <= now else None
-            send = send or lanes.take(Stage.FRESH, self._sending)
+            send = lanes.take(Stage.RETRY, sending) if retry_at <= now else None
+            send = send or lanes.take(Stage.FRESH, sending)
             if send is None:
                 return retry_at if retry_at > now else math.inf
             pace.begin(now, retrying=send.retrying)
-            self._sending[send.key] = group.create_task(self._carry(track, send))
+            sending[send.key] = group.create_task(self._carry(track, way, send))
         return math.inf
 
-    async def _carry(self, track: Track, send: Send) -> None:
+    async def _carry(self, track: Track, way: _Way, send: Send) -> None:
         began = clock.now()
         answer = await self.courier.carry(self.orders, track, send)
-        del self._sending[send.key]
+        del way.sending[send.key]
         if not send.doomed:
-            self._pace.end(retrying=send.retrying, sent=answer is not None)
+            way.pace.end(retrying=send.retrying, sent=answer is not None)
         if answer:
             now = clock.now()
-            self._pace.answered(send.key, answer, began, now, retry=send.retrying)
+            way.pace.answered(send.key, answer, began, now, retry=send.retrying)
             if send.retrying and answer.outcome is Outcome.DELIVERED:
                 track.lanes.hasten(now, only=Outcome.UNAVAILABLE)  # the target seems to be back
         if not self._dispatch_due:  # once for all the answers that came together
@@ -203,10 +216,11 @@ class Dispatcher:
         self._dispatch()
 
     async def _drain(self) -> None:
-        for key, task in self._sending.items():
-            if key not in self.courier.under_way:
+        tasks = [task for way in self._ways.values() for task in way.sending.values()]
+        for task in tasks:
+            if task not in self.courier.under_way:
                 task.cancel()
-        if tasks := list(self._sending.values()):
+        if tasks:
             _, late = await asyncio.wait(tasks, timeout=self._context.settings.drain_timeout)
             for task in late:
                 task.cancel()

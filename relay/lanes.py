@@ -70,7 +70,7 @@ class Lane(Struct, gc=False):
 
 
 class Send(Struct, frozen=True, gc=False):
-    """Leave to deal with a lane's first event. It ends with `finish` or `retry`."""
+    """Leave to deal with a lane's first event. It ends with `finish`, `retry` or `postpone`."""
 
     key: str
     seq: int
@@ -210,6 +210,13 @@ class Lanes:
         lane.answer, lane.answered = answer, now
         lane.retry_at = now + max(backoff.delay(lane.failures, self._jitter()), answer.retry_after)
         self.changed = True
+        self._place(lane, now)
+
+    def postpone(self, send: Send, until: float, now: float) -> None:
+        """Take back a send for which no request was made."""
+        lane = self._lanes[send.key]
+        lane.attempts -= 1
+        lane.retry_at = until
         self._place(lane, now)
 
     # Commits.

@@ -1,8 +1,6 @@
 """Makes the request for an event, to a function or an endpoint, and judges the answer."""
 
-import asyncio
 import re
-import time
 from bisect import bisect
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,7 +20,7 @@ from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Function, Target
 from kubecourier.schemas.units import format_duration
-from kubecourier.service.tasks import rest
+from kubecourier.service.allowance import Allowance
 
 ANSWER_LENGTH = 1000
 
@@ -44,7 +42,7 @@ class Sender:
         self._outlets = outlets
         self._namespace = namespace
         self._formatter = Formatter(target)
-        self._formatting = asyncio.Lock()
+        self._allowance = Allowance(namespace)
 
     @property
     def obstacle(self) -> Problem | None:
@@ -68,10 +66,8 @@ class Sender:
             headers["X-Courier-Replay"] = replay
         if self.target.format == "object":
             return event.body, headers
-        async with self._formatting:
-            began = time.monotonic()
+        async with self._allowance.spend():
             body, more = self._formatter.render(event, _delivery_id(event, replay))
-            await rest(began)
         return body, headers | more
 
     async def post(self, event: Event, body: bytes, headers: dict[str, str]) -> Answer:
@@ -123,8 +119,7 @@ def _choose(function: Function, key: str) -> str:
 @lru_cache(maxsize=4096)
 def _function_route(router: str, namespace: str, function: str) -> Route:
     within = "" if namespace == "default" else f"/{namespace}"
-    url = f"{URL(router)}".rstrip("/") + f"/fission-function{within}/{function}"
-    return client.route(URL(url, encoded=True), {})
+    return client.route(URL(f"{router}/fission-function{within}/{function}", encoded=True), {})
 
 
 def _quotes(text: str, endpoint: Endpoint) -> bool:

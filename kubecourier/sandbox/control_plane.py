@@ -1,6 +1,7 @@
 """A control plane on loopback: etcd and kube-apiserver, without kubelet or controllers."""
 
 import asyncio
+import base64
 import json
 import secrets
 import shutil
@@ -128,6 +129,14 @@ class ControlPlane(Server):
         finally:
             self.etcd.thaw()
         return snapshot
+
+    async def delete_at_once(self, prefix: str) -> None:
+        """Deletes etcd's keys that begin so in one revision, as the end of a lease does."""
+        ends = {"key": prefix.encode(), "range_end": prefix.encode() + b"\xff"}
+        body = {name: base64.b64encode(key).decode() for name, key in ends.items()}
+        url = f"{self._etcd_url}/v3/kv/deleterange"
+        async with aiohttp.request("POST", url, json=body, raise_for_status=True):
+            pass
 
     async def restore_etcd(self, snapshot: Path) -> None:
         """Restarts both servers on a snapshot: resource versions go back in time with it."""

@@ -1,7 +1,6 @@
 """Small tools for owning tasks."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any, Generic, TypeVar
@@ -10,8 +9,6 @@ from kubecourier.schemas.conditions import Problem, Reason, TriggerError
 from kubecourier.service.logs import log
 
 W = TypeVar("W")
-
-CHEAP_SECONDS = 0.002
 
 
 @asynccontextmanager
@@ -41,15 +38,6 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
             if timer:
                 timer.cancel()
     event.clear()
-
-
-async def rest(began: float) -> None:
-    """Make up for a tenant's work that has held up the process since `began`.
-
-    The costlier it was the longer the rest, until it gets only a tenth of the time.
-    """
-    if (spent := time.monotonic() - began) > CHEAP_SECONDS:
-        await asyncio.sleep(spent * min(spent / CHEAP_SECONDS - 1, 9))
 
 
 class Turns:

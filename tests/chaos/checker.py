@@ -58,7 +58,8 @@ def check(history, triggers):
 
 def find_gaps(trigger, relists, calls):
     """A list excuses a merge only if a 410 had barred the way on from where this trigger stood."""
-    watched = sorted({0, *(call.version for call in calls if not call.listed)})
+    # Another object may be deleted at the same version, so a watch resumes just before a deletion.
+    watched = sorted({0, *(c.version - (c.event.type == DELETED) for c in calls if not c.listed)})
     gaps = set()
     for relist in relists:
         if relist.selective == trigger.selective:

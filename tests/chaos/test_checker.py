@@ -205,4 +205,4 @@ def test_the_checker_imports_nothing_of_the_product():
     code = "import sys, tests.chaos.checker, tests.chaos.triggers; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     ours = {name for name in modules if name.startswith("kubecourier.")}
-    assert ours == {"kubecourier.sandbox", "kubecourier.sandbox.manifests"}
+    assert {name.split(".")[1] for name in ours} == {"sandbox"}

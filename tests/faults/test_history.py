@@ -2,11 +2,13 @@
 
 import json
 
+import aiohttp
 import pytest
 
 from kubecourier.sandbox.api_proxy import JSON, error_event, status_answer
 from kubecourier.sandbox.web import Answer
 from tests.faults.helpers import GONE, Gate, step_of, types
+from tests.support import eventually
 
 
 @pytest.mark.parametrize("gone", [GONE, error_event(410)], ids=["status", "event"])
@@ -145,3 +147,42 @@ async def test_an_object_that_leaves_the_selector_is_told_from_a_deleted_one(cou
     assert types(news) == {name: ["ADDED", "DELETED"] for name in objects.history}
     unselected = [call for call in news if call.headers.get("X-Courier-Unselected") == "true"]
     assert types(unselected) == {"left": ["DELETED"], "left-unseen": ["DELETED"]}
+
+
+async def test_objects_that_go_at_one_version_each_arrive_once(courier, objects, control_plane):
+    """That is how Events expire. The watch breaks in the midst of them, and the bridge dies."""
+    triggers = [await courier.watch(objects, name, concurrency="16") for name in ("one", "two")]
+    for name in await objects.create_many(60):
+        objects.history[name].append(("DELETED", objects.history[name][-1][1]))
+    for trigger in triggers:
+        await trigger.news()
+    before = (await objects.kube.request("GET", objects.path))["metadata"]["resourceVersion"]
+    await courier.bridge.stop()
+    await control_plane.delete_at_once(f"/registry/controllers/{objects.namespace}/object-")
+
+    url = f"{courier.api.url}{objects.path}?watch=true&resourceVersion={before}"
+    admin = {"Authorization": f"Bearer {control_plane.tokens['admin']}"}
+    async with aiohttp.request("GET", url, headers=admin) as watch:
+        first = [await watch.content.readline() for _ in range(20)]
+    assert len({json.loads(line)["object"]["metadata"]["resourceVersion"] for line in first}) == 1
+    cut_off = courier.api.inject(objects.is_watch, Answer(body=b"".join(first)), times=None)
+    await courier.bridge.start()
+    for trigger in triggers:
+        await trigger.called(json.loads(first[-1])["object"]["metadata"]["name"], 2)
+    await courier.bridge.kill()
+    cut_off.remove()
+    await courier.bridge.start()
+    for trigger in triggers:
+        await trigger.got_everything()
+
+
+async def test_a_watch_that_opens_and_always_fails_is_not_ready_in_between(courier, objects):
+    trigger = await courier.watch(objects)
+    failing = courier.api.inject(objects.is_watch, error_event(500), times=None)
+    courier.api.cut(objects.is_watch)
+    await trigger.shows("APIServerUnavailable")
+    logged, hits = courier.bridge.log_text(), failing.hits
+    await eventually(lambda: failing.hits >= hits + 2)
+    assert "watching" not in courier.bridge.log_text().removeprefix(logged)
+    failing.remove()
+    await trigger.shows("Subscribed")

@@ -11,7 +11,7 @@ from standardwebhooks.webhooks import Webhook
 from kubecourier.sandbox.manifests import config_map
 from kubecourier.sandbox.web import Answer
 from tests.support import condition, eventually
-from tests.watchtrigger.helpers import path_of, summary, watch_trigger
+from tests.watchtrigger.helpers import path_of, summary, unique, watch_trigger
 
 SIGNING_SECRET = "whsec_S3CRETS3CRETS3CRETS3CRET"
 
@@ -270,6 +270,25 @@ async def test_cooldown_by_key_or_by_object_where_the_key_fails(courier, kube, n
         ("web-1", "web"),
         ("web-2", "api"),
     ]
+
+
+async def test_a_failing_event_that_loses_its_cooldown_key_waits_for_it(courier, kube, namespace):
+    cooldown = {"for": "500ms", "key": "'one'"}
+    trigger = await courier.start(watch_trigger(namespace, delivery={"cooldown": cooldown}))
+    answers = [Answer(503, {"Retry-After": "2"}), Answer(delay=2)]
+    courier.router.behave(lambda _: answers.pop(0) if answers else 200, path=path_of(trigger))
+    await kube.create(config_map(namespace, "failing"))
+    await courier.calls(trigger)
+
+    async def another_has_the_key():
+        await kube.create(config_map(namespace, unique("other")))
+        return not answers
+
+    await eventually(another_has_the_key, interval=0.2)
+    [sent] = await courier.router.wait_for(
+        lambda request: request.name == "failing", path=path_of(trigger), status=200
+    )
+    assert sent.headers["X-Courier-Attempt"] == "2"
 
 
 async def test_a_cooldown_counts_from_the_answer_and_ends(courier, kube, namespace):
