@@ -16,7 +16,7 @@ from kubecourier.broker.backlog import live_cursor
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.writer import LogWriter
 from kubecourier.schemas.conditions import Reason, TriggerError
-from kubecourier.schemas.records import Part, State, Stored
+from kubecourier.schemas.records import Change, Part, Snapshot, State, Stored
 from kubecourier.schemas.state import Control, Report
 from kubecourier.schemas.units import format_size
 from kubecourier.service.metrics import Series
@@ -24,6 +24,7 @@ from kubecourier.service.metrics import Series
 # A trim aims this far below the limit, and a full trigger waits for this much room, so that
 # neither happens with every event.
 TRIM_TO, RESUME_AT = 0.75, 0.9
+LEAST_GAIN = 0.05
 # How long a writer waits for the relay to make room, before it gives up its list or watch.
 PATIENCE, POLL = 2.0, 0.1
 # A log without events is rewritten once its outdated notes outweigh the live ones, and this.
@@ -34,15 +35,18 @@ class Full(TriggerError):
     def __init__(self, limit: int) -> None:
         super().__init__(
             Reason.BACKLOG_FULL,
-            f"waiting events and dead letters fill --max-bytes ({format_size(limit)}), so the "
-            "watch is paused; it catches up when there is room. Mend the function, or see "
-            "kubecourier status, skip and dead drop",
+            f"--max-bytes ({format_size(limit)}) is filled by dead letters, and by all that was "
+            "stored since the oldest event that waits or is being replayed. The watch is paused, "
+            "and catches up when there is room. Mend the function, or see kubecourier status, "
+            "skip, dead drop and replay --cancel",
         )
 
 
 class _Cut(NamedTuple):
     seq: int  # the first record to keep
     offset: int  # bytes ever appended before it
+    freed: int  # of those that count against the limit
+    events: bool  # whether any goes
 
 
 class Trimmer:
@@ -61,7 +65,7 @@ class Trimmer:
         self._trimmed = 0  # bytes that the log has lost at its beginning
         self._letters = 0
         self._report: Report | None = None  # as of when the dead letters were measured
-        self._fruitless_floor = 0
+        self._fruitless = (0, 0)  # the floor and the log's end, when a trim was last not worth it
         series.of(LOG_BYTES).set_function(lambda: self.usage)
 
     async def start(self) -> None:
@@ -97,10 +101,14 @@ class Trimmer:
         await self._measure_letters()
         async with self._trimming:
             floor = await self._floor()
-            if self.usage > RESUME_AT * self._limit and floor != self._fruitless_floor:
-                await self._trim(floor, self.usage - int(TRIM_TO * self._limit), horizon=0)
-                if self.usage > TRIM_TO * self._limit:
-                    self._fruitless_floor = floor
+            state = floor, self._writer.index.end.seq
+            if self.usage > RESUME_AT * self._limit and state != self._fruitless:
+                cut = await self._choose(floor, self.usage - int(TRIM_TO * self._limit), horizon=0)
+                # A trim writes notes itself, so to trim for the sake of a few would never end.
+                if cut and (cut.events or cut.freed >= LEAST_GAIN * self._limit):
+                    await self._trim(cut)
+                else:
+                    self._fruitless = state
         return self.usage <= RESUME_AT * self._limit
 
     async def run(self) -> None:
@@ -112,9 +120,10 @@ class Trimmer:
                 horizon, oldest = time.time() - retention, await self._log.first_event(1)
                 if oldest is None:
                     if self._history > max(WASTE_BYTES, index.noted):
-                        await self._trim(await self._floor(), self._history, horizon)
+                        floor = await self._floor()
+                        await self._trim(await self._choose(floor, self._history, horizon))
                 elif oldest.time < horizon and oldest.seq < (floor := await self._floor()):
-                    await self._trim(floor, 0, horizon)
+                    await self._trim(await self._choose(floor, 0, horizon))
 
     @property
     def _history(self) -> int:
@@ -143,8 +152,7 @@ class Trimmer:
                 floors.append(max(job.first, cursor.floor if cursor else 0))
         return min(floors)
 
-    async def _trim(self, floor: int, excess: int, horizon: float) -> None:
-        cut = await self._choose(floor, excess, horizon)
+    async def _trim(self, cut: _Cut | None) -> None:
         if cut is None:
             return
         await self._carry(cut.seq)
@@ -158,19 +166,22 @@ class Trimmer:
 
     async def _choose(self, floor: int, excess: int, horizon: float) -> _Cut | None:
         """Return where to cut so that `excess` bytes go, and all that is older than `horizon`."""
-        objects, cut, freed, kept = self._writer.index.objects, None, 0, 0
+        index, cut, freed, kept, events = self._writer.index, None, 0, 0, False
         async with aclosing(self._log.scan(1, floor - 1)) as records:
             async for record in records:
                 if freed >= excess and record.time >= horizon:
                     break
                 if type(record) is Part:
                     continue  # parts stay with the record that follows them
-                entry = objects.get(record.key) if isinstance(record, State) else None
+                entry = index.objects.get(record.key) if isinstance(record, State) else None
                 if entry and entry.seq == record.seq:
                     kept += entry.noted
-                else:
-                    cut = _Cut(record.seq + 1, record.offset)
-                    freed = record.offset - self._trimmed - kept
+                    continue
+                if type(record) is Snapshot and record.parts.first == index.snapshot_start:
+                    kept += record.size
+                freed = record.offset - self._trimmed - kept
+                events = events or type(record) is Change
+                cut = _Cut(record.seq + 1, record.offset, freed, events)
         return cut
 
     async def _carry(self, cut: int) -> None:

@@ -1,0 +1,43 @@
+"""A trigger at --max-bytes, with a retention too long to help it."""
+
+from tests.faults.helpers import failing
+from tests.support import eventually
+
+BRIDGE_FLAGS = ("--max-bytes", "256Ki")
+
+
+async def test_all_delivered_history_gives_way_first(courier, objects):
+    await objects.create_many(50)
+    trigger = await courier.watch(objects, behaviour=failing("stuck"))
+    await objects.create("a")
+    await objects.edit("a", times=70)
+    await trigger.news()
+    await objects.create("stuck")
+    [stuck, *_] = await trigger.called("stuck")
+    await objects.edit("a", times=200)
+    await trigger.shows("BacklogFull")
+    oldest = await (await trigger.log()).first_event(1)
+    assert oldest.seq == int(stuck.headers["X-Courier-Sequence"])
+
+
+async def test_one_that_is_full_of_dead_letters_writes_nothing(courier, objects, nats):
+    async def requests():
+        return (await nats.monitor("jsz"))["api"]["total"]
+
+    async def quiet_while_it_looks_for_room():
+        end, asked = (await log.state()).last_seq, await requests()
+
+        async def looked_twice():
+            return await requests() > asked + 10
+
+        await eventually(looked_twice)
+        return (await log.state()).last_seq == end
+
+    await objects.create_many(20)
+    trigger = await courier.watch(objects, behaviour=failing("a", status=400))
+    await objects.create("a", 50_000)
+    await objects.edit("a", times=12)
+    await trigger.shows("BacklogFull")
+    await trigger.has_waiting(0)
+    log = await trigger.log()
+    await eventually(quiet_while_it_looks_for_room)
