@@ -119,19 +119,29 @@ class Conditions:
             return "Unknown", Reason.BROKER_UNAVAILABLE.value, trouble
         if verdict.problem and not (record and record.log):
             return "Unknown", verdict.problem.reason, "nothing has been stored to deliver"
+        stopped = None
+        if verdict.problem and verdict.problem.reason != Reason.BACKLOG_FULL:
+            stopped = "Unknown", verdict.problem.reason, "nothing new is being stored to deliver"
         if not verdict.targeted:
-            return "True", Reason.NO_TARGET.value, "there is no target, so stored is delivered"
+            return stopped or (
+                "True",
+                Reason.NO_TARGET.value,
+                "without a target, stored is done",
+            )
         if control and control.paused:
             return "False", Reason.PAUSED.value, f"events wait for: kubecourier resume {self._ref}"
-        if not self._context.members.owner("relay", self._ref):
+        if not (relay := self._context.members.owner("relay", self._ref)):
             cure = "start one with the bridge's --nats-url and --prefix"
             return "False", Reason.NO_RELAY.value, f"no relay is running, so events wait: {cure}"
+        if relay.stalled:
+            return "False", Reason.BROKER_UNAVAILABLE.value, relay.stalled
         letters = ""
         if report and report.dead_letters:
             letters = f". There are dead letters: kubecourier dead list {self._ref}"
         if report and report.problem:
-            return "False", report.problem.reason, report.problem.message + letters
-        return "True", Reason.DELIVERING.value, f"events are being delivered{letters}"
+            where = f"in the replay {report.replay}: " if report.replay else ""
+            return "False", report.problem.reason, where + report.problem.message + letters
+        return stopped or ("True", Reason.DELIVERING.value, f"events are being delivered{letters}")
 
     def _grace_left(self) -> float:
         if self._relay_missed is None:

@@ -52,7 +52,8 @@ async def load(kubeconfig: Path | None, context: str | None) -> Credentials:
                     path, context, settings, persist_config=False
                 )
             namespace = (loader.current_context or {})["context"].get("namespace")
-        if not settings.host or urlsplit(settings.host).scheme not in ("http", "https"):
+        server = urlsplit(settings.host or "")
+        if not settings.host or server.scheme not in ("http", "https") or server.port == 0:
             raise ValueError("its server must be a URL that starts with https://")
         return Credentials(
             server=settings.host,

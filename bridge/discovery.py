@@ -2,9 +2,9 @@
 
 import asyncio
 import difflib
-import time
 from dataclasses import dataclass
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
@@ -54,8 +54,8 @@ class _Resources(Struct):
 class Discovery:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._cache: dict[str, tuple[float, bytes | ApiError]] = {}
-        self._locks: dict[str, asyncio.Lock] = {}
+        self._cache: dict[str, bytes | ApiError] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def resolve(self, scope: Scope) -> Resource:
         seen: dict[str, str] = {}
@@ -89,13 +89,13 @@ class Discovery:
 
     async def _get(self, path: str, type: type[T]) -> T | None:
         async with self._locks.setdefault(path, asyncio.Lock()):
-            expires, answer = self._cache.get(path, (0, b""))
-            if time.monotonic() >= expires:
+            if (answer := self._cache.get(path)) is None:
                 try:
                     answer = await self._api.get(path)
                 except ApiError as error:
                     answer = error
-                self._cache[path] = (time.monotonic() + CACHE_LIFE, answer)
+                self._cache[path] = answer
+                asyncio.get_running_loop().call_later(CACHE_LIFE, self._cache.pop, path)
         if not isinstance(answer, ApiError):
             return msgspec.json.decode(answer, type=type)
         if answer.status == 404:

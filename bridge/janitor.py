@@ -7,6 +7,7 @@ import time
 from msgspec.structs import replace
 
 from kubecourier.bridge.context import Context
+from kubecourier.broker.errors import NoRoom
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.stream import Stream
 from kubecourier.schemas.backoff import Backoff
@@ -70,19 +71,27 @@ class Janitor:
         record, revision = await triggers.get(ref.uid)
         # Another replica may have met a trigger that this one's watch has yet to show.
         if record and not record.deleted and await self._context.roster.is_deleted(ref):
-            await triggers.put(ref.uid, replace(record, deleted=time.time()), revision)
+            try:
+                await triggers.put(ref.uid, replace(record, deleted=time.time()), revision)
+            except NoRoom:
+                # Trimming writes before it frees, so this is an operator's only way to make room.
+                await self._delete_events(ref.uid)
+                raise
             log.info("the trigger was deleted", trigger=str(ref))
 
     async def _remove(self, record: TriggerRecord) -> None:
-        broker, catalog, uid = self._context.broker, self._context.catalog, record.ref.uid
-        tables = catalog.tables
+        tables, uid = self._context.catalog.tables, record.ref.uid
         if (await tables.triggers.get(uid))[0] not in (record, None):
             return
-        await Stream(broker, broker.names.log_stream(uid)).delete()
-        await Letters(broker, uid).stream.delete()
+        await self._delete_events(uid)
         await tables.progress.erase(uid)
         # The trigger's record last: while it is there, a crash here is made good.
         for table in (tables.controls, tables.reports, tables.triggers):
             await table.update(uid, lambda _: None)
             await table.erase(uid)
         log.info("removed a deleted trigger's log", trigger=str(record.ref))
+
+    async def _delete_events(self, uid: str) -> None:
+        broker = self._context.broker
+        await Stream(broker, broker.names.log_stream(uid)).delete()
+        await Letters(broker, uid).stream.delete()

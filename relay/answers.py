@@ -38,10 +38,11 @@ def judge(target: str, status: int, headers: Mapping[str, str], text: str, route
     outcome, reason, message = Outcome.REFUSED, Reason.FAILING, f"{target} answered {status}"
     if status == 401:
         outcome, reason = Outcome.UNAVAILABLE, Reason.UNAUTHORIZED
-        message += (
-            ": give the relay the router's FISSION_INTERNAL_AUTH_SECRET, and check their clocks"
+        message = (
+            f"the router answered 401 for {target}: give the relay the router's "
+            "FISSION_INTERNAL_AUTH_SECRET, and check their clocks"
             if router
-            else ": check its credentials in the relay's --endpoints file"
+            else f"{message}: check its credentials in the relay's --endpoints file"
         )
     elif status == 404 and router and "x-fission-route-miss" in headers:
         outcome, reason = Outcome.UNAVAILABLE, Reason.FUNCTION_NOT_FOUND

@@ -6,6 +6,7 @@ from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.client import Broker
 from kubecourier.broker.members import Members
 from kubecourier.relay.settings import Settings
+from kubecourier.relay.stalls import Stalls
 from kubecourier.relay.targets import Outlets
 from kubecourier.relay.tracks import Unsent
 from kubecourier.service.cache import Cache
@@ -20,5 +21,6 @@ class Context:
     catalog: Catalog
     members: Members
     outlets: Outlets
+    stalls: Stalls
     tracer: Tracer | None
     unsent: Unsent = field(default_factory=lambda: Cache(16 << 20))

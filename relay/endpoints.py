@@ -64,7 +64,6 @@ class Endpoints:
         self._endpoints: dict[str, Endpoint] = {}
         self._content: bytes | None = None
         self._fault = ""  # what is wrong with `_content`
-        self.refresh()
 
     def get(self, name: str, namespace: str) -> Endpoint | None:
         """Return the endpoint, if it exists and `namespace` may use it."""

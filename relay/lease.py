@@ -11,9 +11,10 @@ import time
 from msgspec.structs import replace
 
 from kubecourier.broker.buckets import Table
-from kubecourier.broker.errors import Conflict
+from kubecourier.broker.errors import BrokerError, Conflict, StreamMissing
 from kubecourier.broker.log import Log
 from kubecourier.broker.members import Members
+from kubecourier.relay.stalls import Stalls
 from kubecourier.schemas.state import Progress
 
 TERM = 2.0
@@ -25,11 +26,12 @@ class Lost(Conflict):
 
 
 class Lease:
-    def __init__(self, table: Table[Progress], log: Log, me: str) -> None:
+    def __init__(self, table: Table[Progress], log: Log, me: str, stalls: Stalls) -> None:
         self._table = table
         self._log = log
         self._uid = log.info.trigger.uid
         self._me = me
+        self._stalls = stalls
         self._revision = 0
         self._renewed = -TERM
 
@@ -43,7 +45,7 @@ class Lease:
         """Take over. An owner that is alive gets `patience` to finish its requests and let go."""
         deadline, pause = time.monotonic() + patience, AWAIT_RELEASE
         while True:
-            found, self._revision = await self._table.get(self._uid)
+            found, self._revision = await self._read()
             rival = found.owner if found and found.owner != self._me else ""
             if rival not in members.alive or time.monotonic() > deadline:
                 break
@@ -61,16 +63,30 @@ class Lease:
         progress = replace(progress, owner="" if release else self._me)
         try:
             await self._write(progress)
-        except Conflict:
-            # It may be this relay's own earlier write, whose confirmation never came.
-            found, revision = await self._table.get(self._uid)
+        except BrokerError as error:
+            found, revision = await self._read()
             if found is None or found.owner != self._me:
                 self._renewed = -TERM
                 raise Lost("another relay has taken over") from None
-            self._revision = revision
+            if not isinstance(error, Conflict):
+                raise
+            self._revision = revision  # of its own earlier write, whose confirmation never came
             await self._write(progress)
+
+    async def _read(self) -> tuple[Progress | None, int]:
+        try:
+            return await self._table.get(self._uid)
+        except StreamMissing:  # someone has deleted it
+            await self._table.bucket.create(self._log.replicas)
+            return None, 0
 
     async def _write(self, progress: Progress) -> None:
         began = time.monotonic()
-        self._revision = await self._table.put(self._uid, progress, self._revision)
+        try:
+            self._revision = await self._table.put(self._uid, progress, self._revision)
+        except BrokerError as error:
+            if self._table.bucket.broker.connected and not isinstance(error, Conflict):
+                self._stalls.failed(self._uid, error)
+            raise
+        self._stalls.clear(self._uid)
         self._renewed = began if progress.owner else -TERM

@@ -74,19 +74,23 @@ class Reporter:
         if tally != self._counted[0] or overdue:
             self._dead_letters, self._counted = await self._letters.count(), (tally, now)
             self._meters.dead_letters.set(self._dead_letters)
-        report = Report(problem=self._problem(), dead_letters=self._dead_letters)
+        problem, replay = self._problem()
+        report = Report(problem=problem, replay=replay, dead_letters=self._dead_letters)
         await publish(self._context, self._log.info.trigger, report)
 
-    def _problem(self) -> Problem | None:
+    def _problem(self) -> tuple[Problem | None, str]:
+        """Return the live events' problem, or else a replay's, with its id."""
         failing = self._dispatcher.failing()
-        self._meters.held.set(len(failing))
+        self._meters.held.set(sum(map(len, failing.values())))
         sender = self._dispatcher.orders.sender()
         if sender and sender.obstacle:
-            return sender.obstacle
-        problems = [_blame(lane) for lane in sorted(failing, key=lambda lane: -lane.answered)]
-        # The newest, unless the one that is shown still holds: conditions should not flicker.
+            return sender.obstacle, ""
         shown = self._context.catalog.reports.get(self._log.info.trigger.uid, Report()).problem
-        return shown if shown in problems[:20] else next(iter(problems), None)
+        for replay, lanes in failing.items():
+            if problems := [_blame(lane) for lane in sorted(lanes, key=lambda it: -it.answered)]:
+                # The newest, unless the one shown still holds: conditions should not flicker.
+                return shown if shown in problems[:20] else problems[0], replay
+        return None, ""
 
     async def _measure(self) -> None:
         lanes = self._dispatcher.live.lanes

@@ -11,8 +11,10 @@ from kubecourier.relay.client import Client
 from kubecourier.relay.context import Context
 from kubecourier.relay.dispatcher import LAST_COMMIT_TIMEOUT
 from kubecourier.relay.endpoints import Endpoints, EndpointsError
+from kubecourier.relay.metrics import ENDPOINTS_BROKEN
 from kubecourier.relay.settings import Settings
 from kubecourier.relay.signing import Signer
+from kubecourier.relay.stalls import Stalls
 from kubecourier.relay.targets import Outlets
 from kubecourier.relay.worker import Worker
 from kubecourier.schemas.state import Member
@@ -27,10 +29,9 @@ REREAD_ENDPOINTS = 1.0
 
 
 async def serve(settings: Settings) -> None:
-    try:
-        endpoints = Endpoints(settings.endpoints)
-    except EndpointsError as error:
-        raise CannotStart(str(error)) from None
+    if settings.endpoints and not settings.endpoints.exists():
+        raise CannotStart(f"there is no file {settings.endpoints}: check --endpoints")
+    endpoints = Endpoints(settings.endpoints)
     signer = Signer(settings.secret) if settings.secret else None
     health = Health()
     async with (
@@ -64,6 +65,7 @@ class Relay:
             catalog=Catalog(broker, self._pending.add),
             members=Members(broker, me, self._review_all),
             outlets=outlets,
+            stalls=Stalls(health.check("progress", at_first="")),
             tracer=tracing.from_environment("kubecourier-relay"),
         )
         health.changed = self._review_all
@@ -74,7 +76,7 @@ class Relay:
             context.broker.run(health.check("nats")),
             context.catalog.run(health.check("catalog")),
             context.members.run(),
-            self._reread_endpoints(),
+            self._read_endpoints(),
         ):
             async with alongside(self._assign()):
                 await stop.wait()
@@ -95,7 +97,9 @@ class Relay:
             if EVERY_TRIGGER in uids:
                 # Trouble with NATS is no reason to let go: it either passes, or ends the heartbeat.
                 taking = taking or self._health.passes("catalog")
-                context.members.describe(taking=taking, trouble=self._health.trouble)
+                context.members.describe(
+                    taking=taking, trouble=self._health.trouble, stalled=context.stalls.cause
+                )
                 uids.update(context.catalog.triggers, self._crew.workers)
             for uid in uids:
                 self._review(uid)
@@ -122,15 +126,22 @@ class Relay:
         else:
             worker.stop.set()
 
-    async def _reread_endpoints(self) -> None:
-        fault = ""
-        while self._context.settings.endpoints:
-            await asyncio.sleep(REREAD_ENDPOINTS)
+    async def _read_endpoints(self) -> None:
+        """A broken file must stop no function's deliveries, not even after a restart."""
+        report, fault = self._health.check("endpoints"), ""
+        while True:
             try:
                 if self._context.outlets.endpoints.refresh():
-                    log.info("read the endpoints anew")
+                    log.info("read the endpoints")
                     self._review_all()
-                fault = ""
+                report(fault := "")
             except EndpointsError as error:
-                if fault != (fault := str(error)):
-                    log.warning("keeping the last good endpoints", cause=fault)
+                if not self._health.passes("endpoints"):
+                    report(str(error))
+                elif fault != str(error):
+                    log.warning("keeping the last good endpoints", cause=str(error))
+                fault = str(error)
+            ENDPOINTS_BROKEN.set(bool(fault))
+            if not self._context.settings.endpoints:
+                return
+            await asyncio.sleep(REREAD_ENDPOINTS)

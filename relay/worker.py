@@ -61,6 +61,7 @@ class Worker:
                     await self._recover_from(error)
         finally:
             meters.remove()
+            self._context.stalls.clear(self._trigger.uid)
 
     async def _serve(self, meters: Meters) -> None:
         context = self._context
@@ -68,18 +69,36 @@ class Worker:
         if opened.id != self.log_id:
             raise LogChanged("the trigger's record names another log")
         orders = self._orders()
-        lease = Lease(context.catalog.tables.progress, opened, context.me)
+        lease = Lease(context.catalog.tables.progress, opened, context.me, context.stalls)
         patience = context.settings.drain_timeout + HANDOVER_GRACE
         progress = await lease.acquire(context.members, patience, self.stop)
         if progress is None:
             return
         dispatcher = Dispatcher(
-            context, opened, lease, await _rewound(opened, progress), orders, meters
+            context, opened, lease, await self._rewind(opened, progress), orders, meters
         )
         async with alongside(
             self._pass_orders(dispatcher), Reporter(context, opened, dispatcher, meters).run()
         ):
             await dispatcher.run(self.stop)
+
+    async def _rewind(self, log: Log, progress: Progress) -> Progress:
+        """If NATS has lost the log's end, what was said of those sequences no longer holds."""
+        live = await _rewound(log, progress.live)
+        if live is not progress.live:
+
+            def capped(control: Control | None) -> Control | None:
+                return control and replace(
+                    control,
+                    bury=tuple(seq for seq in control.bury if seq <= live.position.seq),
+                    discard=min(control.discard, live.position.seq),
+                )
+
+            if capped(self._control()) != self._control():
+                await self._context.catalog.tables.controls.update(self._trigger.uid, capped)
+                raise LogChanged("NATS has lost the events that were to be skipped")
+        jobs = {id: await _rewound(log, cursor) for id, cursor in progress.jobs.items()}
+        return replace(progress, live=live, jobs=jobs)
 
     async def _pass_orders(self, dispatcher: Dispatcher) -> None:
         while True:
@@ -102,19 +121,18 @@ class Worker:
             known = self._context.catalog.reports.get(self._trigger.uid, Report())
             with suppress(TriggerError):
                 await reporter.publish(
-                    self._context, self._trigger, replace(known, problem=problem)
+                    self._context, self._trigger, replace(known, problem=problem, replay="")
                 )
         with suppress(TimeoutError):
             await asyncio.wait_for(self.stop.wait(), self._backoff.next())
 
 
-async def _rewound(log: Log, progress: Progress) -> Progress:
-    """If NATS has lost the end of the log, read on from the first record that replaced it."""
-    lost = progress.live.position
+async def _rewound(log: Log, cursor: Cursor) -> Cursor:
+    """Read on from the first record that replaced the lost ones, if any were lost."""
+    lost = cursor.position
     if await log.holds(lost):
-        return progress
+        return cursor
     seq = await log.seek(lambda record: record.time > lost.time)
     last = await log.get(seq - 1) if seq > 1 else None
     position = Position.of(last[0]) if last else Position(seq - 1)
-    holes = tuple(hole for hole in progress.live.holes if hole.seq < seq)
-    return replace(progress, live=Cursor(position=position, holes=holes))
+    return Cursor(position=position, holes=tuple(hole for hole in cursor.holes if hole.seq < seq))

@@ -52,7 +52,7 @@ class Expression:
             raise ExpressionError(f"is longer than {MAX_LENGTH} characters; shorten it")
         self.source = source
         self.reads_old_object = "oldObject" in source
-        self._result_type = _value(_check(source))
+        self._result_type = _check(source)
 
     def require_bool(self) -> None:
         """Refuse an expression that `test` could never succeed with."""
@@ -136,8 +136,9 @@ _child = _Child()
 
 
 @lru_cache(maxsize=4096)
-def _check(source: str) -> Reply:
-    return _child.ask(Request("type", source))
+def _check(source: str) -> str | bool:
+    """Return the type of the result. A refusal raises, so one by chance is not remembered."""
+    return _value(_child.ask(Request("type", source)))
 
 
 def _value(reply: Reply) -> str | bool:

@@ -106,6 +106,7 @@ class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The relay's word on a trigger, for its conditions. Unlike progress it seldom changes."""
 
     problem: Problem | None = None
+    replay: str = ""  # the job that has the problem, unless live events do
     dead_letters: int = 0
 
 
@@ -139,4 +140,5 @@ class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
     taking: bool = True  # false while it cannot work, and once it is stopping
     namespaces: tuple[str, ...] = ()  # whose triggers it serves; empty: all
     trouble: str = ""  # why it is not ready
+    stalled: str = ""  # why a relay can send nothing, and cannot store a report of that
     gone: bool = False

@@ -14,6 +14,10 @@ class Conflict(BrokerError):
     """Someone else wrote first."""
 
 
+class NoRoom(BrokerError):
+    pass
+
+
 class StreamMissing(BrokerError):
     pass
 
@@ -42,9 +46,9 @@ def from_code(code: int, description: str) -> BrokerError:
         case 10014:
             return ConsumerLost("a consumer has gone from NATS")
         case 10002 | 10023 | 10047:
-            return BrokerError(
+            return NoRoom(
                 f"NATS has no room ({description}): raise max_file_store or the account's limit, "
-                "and lower --max-bytes or --retention so that it does not fill again"
+                "or delete a large trigger. Then lower --max-bytes, so that it does not fill again"
             )
         case 10039 | 10076:
             return BrokerError(

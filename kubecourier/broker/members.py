@@ -63,6 +63,7 @@ class Members:
         self._me = me
         self._changed = changed
         self._heard: dict[str, float] = {}
+        self._echoed = 0.0  # when this process last heard its own heartbeat
         self._speak = asyncio.Event()
 
     def owner(self, role: str, trigger: Ref) -> Member | None:
@@ -71,10 +72,11 @@ class Members:
     def mine(self, trigger: Ref) -> bool:
         return bool(self.known and self._me and self.owner(self._me.role, trigger) is self._me)
 
-    def describe(self, *, taking: bool, trouble: str) -> None:
+    def describe(self, *, taking: bool, trouble: str, stalled: str = "") -> None:
         """Tell the others at once what has changed about this process."""
-        if self._me and (taking, trouble) != (self._me.taking, self._me.trouble):
-            self._me = replace(self._me, taking=taking, trouble=trouble)
+        me = self._me and replace(self._me, taking=taking, trouble=trouble, stalled=stalled)
+        if me != self._me:
+            self._me = me
             self._speak.set()
             self._changed()
 
@@ -100,6 +102,7 @@ class Members:
         except (versions.Damaged, versions.NewerFormat):
             return
         if self._me and member.id == self._me.id:
+            self._expire()
             return
         self._heard[member.id] = time.monotonic()
         if member.gone:
@@ -114,15 +117,7 @@ class Members:
         await asyncio.sleep(ROLL_CALL)
         self.known = True
         self._changed()
-        last_round = 0.0
         while True:
-            now = time.monotonic()
-            if now - last_round > 3 * HEARTBEAT:
-                # It is this process that was frozen or cut off. The silence says nothing.
-                self._heard = dict.fromkeys(self._heard, now)
-            last_round = now
-            for id in [id for id, heard in self._heard.items() if now - heard > EXPIRY]:
-                self._forget(id)
             self._speak.clear()
             await self._announce(connection)
             with suppress(TimeoutError):
@@ -131,6 +126,14 @@ class Members:
 
     async def _announce(self, connection: Connection) -> None:
         await connection.publish(f"{self._broker.names.members}.here", versions.encode(self._me))
+
+    def _expire(self) -> None:
+        """Others' silence means something only while this process hears itself."""
+        before, self._echoed = self._echoed, (now := time.monotonic())
+        if now - before > 3 * HEARTBEAT:  # it was frozen, or cut off
+            self._heard = dict.fromkeys(self._heard, now)
+        for id in [id for id, heard in self._heard.items() if now - heard > EXPIRY]:
+            self._forget(id)
 
     def _forget(self, id: str) -> None:
         del self._heard[id]

@@ -1,6 +1,5 @@
 """Answers "why did my function not run?": each cause that holds, with the step that cures it."""
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -87,21 +86,17 @@ def of_trigger(
     report: Report,
     paused: bool,
     held: Sequence[Held],
-    replaying: bool,
-    retrying: Sequence[Job],
+    jobs: Sequence[Job],
     letters: int,
     refusal: Problem | None = None,
 ) -> list[Finding]:
-    """Return what is wrong with a trigger, in the order in which an event would meet it.
-
-    `retrying` are the replays that have an event which was tried and is not finished.
-    """
+    """Return what is wrong with a trigger, in the order in which an event would meet it."""
     if record.deleted is not None:
         return [advise(record, Problem(DELETED, "the trigger has been deleted"))]
     problems = [refusal, *_of_storing(record, members)]
     findings = [advise(record, problem) for problem in problems if problem]
-    if replaying or (record.spec and record.spec.target):
-        findings += _of_delivery(record, members, report, paused, held, retrying)
+    if jobs or (record.spec and record.spec.target):
+        findings += _of_delivery(record, members, report, paused, held, jobs)
     if letters:
         count = "1 event has" if letters == 1 else f"{letters:,} events have"
         findings.append(advise(record, Problem(DEAD_LETTERS, f"{count} been given up")))
@@ -145,17 +140,18 @@ def _of_delivery(
     report: Report,
     paused: bool,
     held: Sequence[Held],
-    retrying: Sequence[Job],
+    jobs: Sequence[Job],
 ) -> Iterator[Finding]:
-    if not owner(members, "relay", record.ref):
+    if not (relay := owner(members, "relay", record.ref)):
         yield advise(record, Problem(Reason.NO_RELAY, _absence("relay", members)))
+    elif relay.stalled:
+        yield advise(record, Problem(Reason.BROKER_UNAVAILABLE, relay.stalled))
     if paused:
         yield advise(record, Problem(Reason.PAUSED, "an operator has paused deliveries"))
     problem = report.problem if report.problem and report.problem.reason != Reason.PAUSED else None
-    # The relay reports one problem for live events and replays together, and not whose it is.
     alike = [each for each in held if problem and each.problem.reason == problem.reason]
-    replay = _replay_with(problem, retrying) if problem and not alike else None
-    if problem and not replay and not (alike and problem.reason == Reason.FAILING):
+    replay = next((job for job in jobs if job.id == report.replay), None)
+    if problem and not report.replay and not (alike and problem.reason == Reason.FAILING):
         yield advise(record, problem)
     elif held:  # the cause and the step must name the same object
         first = (alike or held)[0]
@@ -163,14 +159,6 @@ def _of_delivery(
         yield advise(record, Problem(first.problem.reason, cause), first.key)
     if problem and replay:
         yield advise(record, problem, replay=replay)
-
-
-def _replay_with(problem: Problem, retrying: Sequence[Job]) -> Job | None:
-    if problem.reason not in _NEXT_STEPS_FOR_REPLAYS:
-        return None
-    named = re.findall(r"function ([-a-z0-9]+)", problem.message)
-    fitting = [job for job in retrying if job.function in named]
-    return next(iter(fitting or [job for job in retrying if not job.function]), None)
 
 
 def _absence(role: str, members: Sequence[Member], namespace: str = "") -> str:

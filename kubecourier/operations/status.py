@@ -118,12 +118,7 @@ async def _describe(store: Store, trigger: Trigger, members: Sequence[Member]) -
         report=catalog.reports.get(uid) or Report(),
         paused=control.paused,
         held=progress.held,
-        replaying=bool(control.jobs),
-        retrying=[
-            job
-            for job in control.jobs
-            if any(hole.attempts for hole in progress.jobs.get(job.id, Cursor()).holes)
-        ],
+        jobs=control.jobs,
         letters=letters,
         refusal=catalog.refused.get(uid),
     )

@@ -12,9 +12,9 @@ class Health:
         self.changed: Callable[[], None] = lambda: None
         self._troubles: dict[str, str] = {}
 
-    def check(self, name: str) -> Callable[[str | None], None]:
+    def check(self, name: str, at_first: str = STARTING) -> Callable[[str | None], None]:
         """Return where one part reports its trouble: "" for none, None while it cannot tell."""
-        self._troubles[name] = STARTING
+        self._troubles[name] = at_first
 
         def report(trouble: str | None) -> None:
             trouble = STARTING if trouble is None else trouble

@@ -58,6 +58,22 @@ async def test_replicas_share_the_triggers_and_hand_them_over(connect, broker):
         await eventually(lambda: not a.alive)
 
 
+async def test_a_replica_whose_link_falls_silent_claims_nothing_more(connect, nats, monkeypatch):
+    monkeypatch.setattr(membership, "HEARTBEAT", 0.2)
+    monkeypatch.setattr(membership, "EXPIRY", 1)
+    async with TcpProxy(nats.url) as proxy:
+        a, c = [Members(await connect(), relay(name), lambda: None) for name in "ac"]
+        b = Members(await connect(proxy.url), relay("b"), lambda: None)
+        async with running(a.run()), running(b.run()):
+            await eventually(lambda: a.alive and b.alive)
+            proxy.silence(new_too=True)
+            await eventually(lambda: not a.alive)
+            async with running(c.run()):  # one more expiry, as a clock
+                await eventually(lambda: a.alive)
+            await eventually(lambda: not a.alive)
+            assert list(b.alive) == ["a"]
+
+
 async def test_a_replica_that_is_cut_off_expires_and_returns(connect, nats, monkeypatch):
     monkeypatch.setattr(membership, "HEARTBEAT", 0.2)
     monkeypatch.setattr(membership, "EXPIRY", 1)

@@ -38,6 +38,21 @@ async def test_a_healthy_start_and_stop_warn_of_nothing(kube, namespace, start_b
         assert {json.loads(line)["level"] for line in service.log_text().splitlines()} == {"info"}
 
 
+async def test_a_relay_that_starts_with_broken_endpoints_still_calls_functions(
+    kube, namespace, router, start_bridge, start_relay, tmp_path
+):
+    (file := tmp_path / "endpoints.yaml").write_text("endpoints:\n  chat: [\n")
+    _, relay = await asyncio.gather(start_bridge(), start_relay("--endpoints", file, wait=False))
+    await not_ready_because(relay, "line 3")
+    assert (await relay.metrics()).value("kubecourier_endpoints_broken") == 1
+    await kube.create(manifests.fission_trigger(namespace, "t"))
+    await kube.create(manifests.pod(namespace, "web"))
+    await router.wait_for(status=200)
+    file.write_text("endpoints: {}")
+    await relay.wait_ready()
+    assert (await relay.metrics()).value("kubecourier_endpoints_broken") == 0
+
+
 async def test_all_arrives_after_a_dead_router_and_two_kills(
     kube, namespace, router, start_bridge, start_relay
 ):

@@ -3,8 +3,10 @@
 import asyncio
 import shutil
 
+from kubecourier.broker.buckets import Tables
 from kubecourier.broker.stream import Stream
 from kubecourier.sandbox.nats import NatsServer
+from kubecourier.schemas.state import Control
 from tests.faults.helpers import FEW_LINES, says, types
 
 
@@ -89,10 +91,34 @@ async def test_a_log_that_lost_its_end_is_written_again(own_courier, own_nats, o
     await own_nats.start()
     await objects.edit("a", times=10)
     await trigger.news()
+    log = await trigger.log()
+    # An old `skip --all`, which must not reach the events that now get those sequences.
+    skipped = Control(log=log.id, discard=(await log.state()).last_seq)
+    await Tables(courier.broker).controls.update(trigger.uid, lambda _: skipped)
     await own_nats.stop()
     shutil.rmtree(folder)
     shutil.copytree(tmp_path / "log", folder)
     await objects.create("b")
     await own_nats.start()
-    assert types(await trigger.news())["b"] == ["ADDED"]
+    news = types(await trigger.news())
+    assert (news["b"], "a" in news) == (["ADDED"], True)
     assert trigger.calls("a")[-1].json == await objects.kube.get(objects.manifest("a"))
+
+
+async def test_a_store_that_its_own_logs_fill_shows_and_heals_by_a_deletion(own_courier, objects):
+    async with NatsServer(max_file_store=2 << 20) as nats:
+        courier = await own_courier(nats=nats)
+        hog = await courier.watch(objects, "hog")
+        small = await courier.watch(objects, "small", selector={"tier": "small"}, behaviour=503)
+        await objects.kube.create(objects.manifest("waiting", tier="small"))
+        await small.called("waiting")
+        await objects.create("large", 100_000)
+        await objects.edit("large", times=30)
+        await hog.shows("BrokerUnavailable")
+        await says(courier.relay, "progress cannot be stored")
+        assert "no room" in (await small.shows("BrokerUnavailable", "Delivering"))["message"]
+
+        small.behave(200)
+        await objects.kube.delete(hog.manifest)
+        await small.called("waiting", status=200)
+        await courier.relay.wait_ready()

@@ -56,6 +56,15 @@ async def test_damaged_progress_repeats_events_and_loses_none(courier, objects):
     assert types(await trigger.news())["a"][-2:] == ["ADDED", "MODIFIED"]
 
 
+async def test_progress_that_is_deleted_by_hand_repeats_events_and_loses_none(courier, objects):
+    trigger = await courier.watch(objects)
+    await objects.create("a")
+    await trigger.news()
+    await Tables(courier.broker).progress.bucket.delete()
+    await objects.edit("a")
+    assert types(await trigger.news())["a"][-2:] == ["ADDED", "MODIFIED"]
+
+
 async def test_a_log_that_is_deleted_by_hand_is_begun_again(courier, objects):
     trigger = await courier.watch(objects)
     await objects.create("a")

@@ -21,6 +21,12 @@ endpoints:
 """
 
 
+def read(path):
+    endpoints = Endpoints(path)
+    endpoints.refresh()
+    return endpoints
+
+
 @pytest.fixture
 def path(tmp_path):
     file = tmp_path / "endpoints.yaml"
@@ -29,7 +35,7 @@ def path(tmp_path):
 
 
 def test_an_endpoint_is_only_for_the_namespaces_granted(path):
-    endpoints = Endpoints(path)
+    endpoints = read(path)
     assert all(endpoints.get("chat", namespace) for namespace in ("shop", "no", "007"))
     assert endpoints.get("chat", "billing") is None
     assert endpoints.get("unknown", "shop") is None
@@ -37,13 +43,13 @@ def test_an_endpoint_is_only_for_the_namespaces_granted(path):
 
 
 def test_without_a_file_there_are_none():
-    endpoints = Endpoints(None)
+    endpoints = read(None)
     assert endpoints.refresh() is False
     assert endpoints.get("chat", "shop") is None
 
 
 def test_the_signature_verifies_and_covers_the_body(path):
-    headers = Endpoints(path).get("chat", "shop").signature("e-7", '{"a":"é"}'.encode())
+    headers = read(path).get("chat", "shop").signature("e-7", '{"a":"é"}'.encode())
     assert headers["webhook-id"] == "e-7"
     assert Webhook(SIGNING_SECRET).verify('{"a":"é"}', headers) == {"a": "é"}
     with pytest.raises(WebhookVerificationError):
@@ -51,7 +57,7 @@ def test_the_signature_verifies_and_covers_the_body(path):
 
 
 def test_a_repr_holds_no_secret(path):
-    text = repr(Endpoints(path).get("chat", "shop"))
+    text = repr(read(path).get("chat", "shop"))
     assert "S3CRET" not in text
     assert "example.com" not in text
 
@@ -75,7 +81,7 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_the_file_reads_the_same_however_it_was_saved(path, form):
     path.write_bytes(SAVED_AS[form])
-    chat = Endpoints(path).get("chat", "shop")
+    chat = read(path).get("chat", "shop")
     assert str(chat.url) == URL
     assert chat.headers == {"Authorization": "Bearer S3CRET", "X-Version": "1.10"}
 
@@ -117,17 +123,17 @@ def test_the_file_reads_the_same_however_it_was_saved(path, form):
 def test_a_broken_file_names_the_line_and_quotes_nothing(path, before, after, message):
     path.write_text(FILE.replace(before, after), "utf-8")
     with pytest.raises(EndpointsError, match=message) as failure:
-        Endpoints(path)
+        read(path)
     assert "S3CRET" not in "".join(traceback.format_exception(failure.value))
 
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(EndpointsError, match=r"cannot read .*absent: No such file"):
-        Endpoints(tmp_path / "absent")
+        read(tmp_path / "absent")
 
 
 def test_the_last_good_file_stays_in_force(path):
-    endpoints = Endpoints(path)
+    endpoints = read(path)
     assert endpoints.refresh() is False
     for damage in (lambda: path.write_text("endpoints: ["), path.unlink):
         damage()
@@ -149,7 +155,7 @@ def test_a_secret_volumes_swap_is_seen(tmp_path):
 
     publish("..1", FILE)
     (tmp_path / "endpoints.yaml").symlink_to("..data/endpoints.yaml")
-    endpoints = Endpoints(tmp_path / "endpoints.yaml")
+    endpoints = read(tmp_path / "endpoints.yaml")
     publish("..2", FILE.replace("shop", "mall"))
     assert endpoints.refresh() is True
     assert endpoints.get("chat", "mall")
