@@ -20,6 +20,7 @@ from aiohappyeyeballs import start_connection
 from yarl import URL
 
 from kubecourier import __version__
+from kubecourier.relay.resolver import Resolver
 from kubecourier.relay.wire import Response, Wire
 from kubecourier.schemas.events import header_lines
 from kubecourier.service.tasks import alongside
@@ -62,6 +63,7 @@ def route(url: URL, headers: Mapping[str, str]) -> Route:
 
 class Client:
     def __init__(self) -> None:
+        self._resolver = Resolver()
         # Each with the time when it fell idle, the longest idle first.
         self._idle: defaultdict[_Origin, deque[tuple[Wire, float]]] = defaultdict(deque)
 
@@ -83,14 +85,14 @@ class Client:
         idle = self._idle[route.origin]
         while idle:
             wire, _ = idle.pop()
-            if wire.reusable:
+            if wire.usable:
                 break
         else:
             began = time.monotonic()
-            wire = await _connect(route.origin, min(CONNECT_TIMEOUT, timeout * 0.9))
+            wire = await self._connect(route.origin, min(CONNECT_TIMEOUT, timeout * 0.9))
             timeout -= time.monotonic() - began
         response = await wire.exchange(head, body, timeout)
-        if wire.reusable:
+        if wire.usable:
             idle.append((wire, time.monotonic()))
         return response
 
@@ -105,21 +107,21 @@ class Client:
             await asyncio.sleep(IDLE_LIFE / 5)
             self.close_idle(IDLE_LIFE)
 
-
-async def _connect(origin: _Origin, timeout: float) -> Wire:
-    loop = asyncio.get_running_loop()
-    try:
-        async with asyncio.timeout(timeout):
-            addresses = await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
-            _, wire = await loop.create_connection(
-                Wire,
-                sock=await start_connection(addresses, happy_eyeballs_delay=0.25),
-                ssl=_tls() if origin.tls else None,
-                server_hostname=origin.host.rstrip(".") if origin.tls else None,
-            )
-    except (OSError, UnicodeError) as error:
-        raise NoConnection(_explain(error)) from None
-    return wire
+    async def _connect(self, origin: _Origin, timeout: float) -> Wire:
+        try:
+            async with asyncio.timeout(timeout):
+                addresses = await self._resolver.addresses(origin.host, origin.port)
+                _, wire = await asyncio.get_running_loop().create_connection(
+                    Wire,
+                    sock=await start_connection(addresses, happy_eyeballs_delay=0.25),
+                    ssl=_tls() if origin.tls else None,
+                    server_hostname=origin.host.rstrip(".") if origin.tls else None,
+                )
+        except (OSError, UnicodeError) as error:
+            raise NoConnection(_explain(error)) from None
+        if not wire.usable:
+            raise NoConnection("it hung up at once")
+        return wire
 
 
 @cache

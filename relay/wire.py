@@ -25,9 +25,15 @@ class Wire(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self) -> None:
-        self.reusable = False  # whether the last exchange ended whole, and both ends may go on
+        self.usable = True  # whether any last exchange ended whole, and both ends may go on
         self._loop = asyncio.get_running_loop()
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        # What browsers forgive too. An answer that cannot be read has its event sent for a day.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
         self._answer: asyncio.Future[Response] | None = None
         self._status = 0
         self._headers: dict[str, str] = {}
@@ -36,9 +42,7 @@ class Wire(asyncio.Protocol):
 
     async def exchange(self, head: bytes, body: bytes, timeout: float) -> Response:
         """Raise Broken or TimeoutError."""
-        if self._transport.is_closing():
-            raise Broken
-        self.reusable, self._received = False, 0
+        self.usable, self._received = False, 0
         self._answer = self._loop.create_future()
         timer = self._loop.call_later(timeout, self._give_up, self._answer, TimeoutError)
         try:
@@ -49,12 +53,12 @@ class Wire(asyncio.Protocol):
             raise
         finally:
             timer.cancel()
-        if not self.reusable:
+        if not self.usable:
             self.close()
         return response
 
     def close(self) -> None:
-        self.reusable = False
+        self.usable = False
         self._transport.abort()
 
     def _give_up(self, answer: asyncio.Future[Response] | None, error: type[Exception]) -> None:
@@ -86,14 +90,17 @@ class Wire(asyncio.Protocol):
         elif self._status >= 200 and not had_status:
             self._loop.call_later(BODY_TIMEOUT, self._give_up, answer, TimeoutError)
 
+    def eof_received(self) -> None:
+        self.usable = False
+
     def connection_lost(self, error: Exception | None) -> None:
-        self.reusable, self._parser = False, None  # it and this object hold each other
+        self.usable, self._parser = False, None  # it and this object hold each other
         self._give_up(self._answer, Broken)
 
     # What the parser calls.
 
     def on_message_begin(self) -> None:
-        self.reusable = False  # if this is a second answer to one request
+        self.usable = False  # if this is a second answer to one request
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.decode("latin-1").lower()] = value.decode("latin-1").strip()
@@ -110,5 +117,5 @@ class Wire(asyncio.Protocol):
             answer.set_result(Response(self._status, self._headers, self._body))
             # A server may answer before it has read the request.
             sent = not self._transport.get_write_buffer_size()
-            self.reusable = sent and parser.should_keep_alive()
+            self.usable = sent and parser.should_keep_alive()
         self._status, self._headers, self._body = 0, {}, b""

@@ -1,4 +1,4 @@
-"""nats-py's client, with three of its private methods replaced. Nothing else reaches into it.
+"""nats-py's client, with some of its private methods replaced. Nothing else reaches into it.
 
 As it comes, it looks at each character of each header, and passes each message through a queue
 that drops on overflow. That was a quarter of the cost of an event.
@@ -76,6 +76,12 @@ class Driver(Client):
         await self._send_command(b"".join((line, head, payload, b"\r\n")))
         if self._flush_queue is not None and self._flush_queue.empty():
             await self._flush_pending()
+
+    async def _read_loop(self) -> None:
+        # After an error in a receiver the client stops reading, and still passes for connected.
+        await super()._read_loop()
+        if self.is_connected:
+            await self._close(self.CLOSED)
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         # The client waits for its last writes before it closes. On a broken socket that raises or

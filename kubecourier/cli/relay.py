@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
 
@@ -15,17 +14,20 @@ from kubecourier.schemas.units import parse_duration
 
 
 def _router_url(text: str) -> str:
+    from yarl import URL
+
     try:
-        url = urlsplit(text.strip())
-        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        url = URL(text.strip())
+        valid = url.scheme in ("http", "https") and url.raw_host and url.port != 0
     except ValueError:
         valid = False
-    if not valid or url.query or url.fragment or url.username or " " in url.netloc:
+    # Tenants see this URL in their conditions, so it may hold no password.
+    if not valid or url.query_string or url.fragment or "@" in text or " " in text.strip():
         raise ValueError(
             f"{redact(text)!r} is not the router's URL: "
             "write it like http://router-internal.fission:8889"
         )
-    return url.geturl().rstrip("/")
+    return str(url).rstrip("/")
 
 
 @click.command("relay")

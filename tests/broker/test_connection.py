@@ -95,3 +95,15 @@ async def test_a_broker_stops_when_told_to_at_any_step_of_connecting(nats):
         async with running(Broker(NatsOptions(url=nats.url)).run()):
             for _ in range(steps):
                 await asyncio.sleep(0.0001 * (steps % 2))
+
+
+async def test_an_error_in_a_receiver_ends_the_connection(broker, prefix):
+    connection = broker.connection
+    await connection.subscribe(prefix, lambda message: 1 / 0)
+    await connection.publish(prefix, b"")
+    await eventually(lambda: broker.connected and broker.connection is not connection)
+
+
+async def test_a_header_cannot_forge_another(broker, prefix):
+    with pytest.raises(ValueError, match="line break"):
+        await broker.connection.publish(prefix, b"", headers={"A": "b\r\nNats-Rollup: all"})

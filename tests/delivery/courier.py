@@ -4,11 +4,14 @@ import secrets
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from kubecourier.broker.buckets import Tables
+from kubecourier.broker.client import Broker
+from kubecourier.broker.options import NatsOptions
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.kube import Kube
 from kubecourier.sandbox.router import Router, function_path
 from kubecourier.sandbox.services import Bridge, Relay
-from tests.support import condition
+from tests.support import condition, eventually
 
 CLUSTER_NAME = "test-cluster"
 
@@ -20,6 +23,7 @@ class Courier:
     relay: Relay
     router: Router
     prefix: str
+    broker: Broker
 
     async def trigger(self, namespace, name, **fields):
         """Creates one of Fission's kind, and returns it once no change can be missed."""
@@ -34,8 +38,18 @@ class Courier:
         return await self.router.wait_for(of(trigger), count=count)
 
     async def until(self, trigger, type, name):
-        """Waits for that event, and returns all of the trigger's requests."""
-        await self.router.wait_for(lambda r: of(trigger)(r) and (r.type, r.name) == (type, name))
+        """Waits for that event and all before it, and returns the trigger's requests."""
+
+        async def caught_up():  # other objects' older events can come later
+            progress, _ = await Tables(self.broker).progress.get(trigger["metadata"]["uid"])
+            held = sum(each.waiting for each in progress.held)
+            return progress.live.position.seq >= sequence and progress.live.waiting == held
+
+        [request, *_] = await self.router.wait_for(
+            lambda r: of(trigger)(r) and (r.type, r.name) == (type, name)
+        )
+        sequence = int(request.headers["X-Courier-Sequence"])
+        await eventually(caught_up)
         return self.sent(trigger)
 
 
@@ -52,7 +66,8 @@ async def running(control_plane, nats, kube, *args, env=None):
         relay = await start(Relay(*args, router_url=router.url, secret=router.secret, **common))
         await bridge.wait_ready()
         await relay.wait_ready()
-        yield Courier(kube, bridge, relay, router, prefix)
+        broker = await start(Broker.connect(NatsOptions(url=nats.url, prefix=prefix)))
+        yield Courier(kube, bridge, relay, router, prefix, broker)
 
 
 def of(trigger):

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import socket
+import threading
 from contextlib import suppress
 
 import pytest
@@ -84,6 +86,8 @@ CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\n
 ANSWERS = {  # the pieces, and whether the connection may be used again
     "with a length": ([OK], True),
     "a byte at a time": ([bytes([byte]) for byte in OK], True),
+    "without carriage returns": ([OK.replace(b"\r", b"")], True),
+    "with odd headers": ([OK.replace(b"OK\r\n", b"OK\r\nA: \x01\r\n folded\r\n")], True),
     "in chunks": ([CHUNKED], True),
     "after an interim answer": ([b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n", OK], True),
     "until the close": ([b"HTTP/1.0 200 OK\r\n\r\nok", CLOSE], False),
@@ -154,6 +158,23 @@ async def test_idle_connections_are_closed(server, monkeypatch):
     async with Client.open() as http:
         await asyncio.gather(*(http.post(route(server.url, {}), {}, b"", 30) for _ in range(3)))
         await eventually(lambda: server.closed == 3)
+
+
+async def test_a_slow_name_is_looked_up_once_and_holds_up_no_other(server, post, monkeypatch):
+    real, asked, answer = socket.getaddrinfo, [], threading.Event()
+
+    def look_up(host, *args, **options):
+        if host == "slow.test":
+            asked.append(host)
+            answer.wait(60)
+        return real("127.0.0.1", *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    slow = asyncio.gather(*(post(server.url.with_host("slow.test")) for _ in range(64)))
+    await eventually(lambda: asked)
+    assert (await post(server.url.with_host("quick.test"))).status == 200
+    answer.set()
+    assert ({response.status for response in await slow}, len(asked)) == ({200}, 1)
 
 
 async def test_tls_is_verified(control_plane, post, monkeypatch, request):

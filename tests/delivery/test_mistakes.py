@@ -21,6 +21,8 @@ FLAGS = [
     ("relay --nats-user alone", "give both"),
     ("relay --router-url 127.0.0.1:8889", "like http://"),
     ("relay --router-url http://user:hunter2@127.0.0.1", "is not the router's URL"),
+    ("relay --router-url http://:hunter2@127.0.0.1", "is not the router's URL"),
+    ("relay --router-url http://[::1]x:1", "is not the router's URL"),
     ("relay --concurrency 0", "--concurrency"),
     ("relay --timeout 0s", "1ms or more"),
     ("relay --retry-four 1h", "--retry-for"),
