@@ -105,7 +105,9 @@ nats:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
-  extraEnv: []
+  # Keep GOMEMLIMIT at about four fifths of the limit, so that NATS collects before it is killed.
+  extraEnv:
+    - {name: GOMEMLIMIT, value: 1600MiB}
   podLabels: {}
   podAnnotations: {}
   priorityClassName: ""
