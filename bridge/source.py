@@ -13,8 +13,9 @@ from kubecourier.bridge.discovery import Resource
 
 BOOKMARK = "BOOKMARK"
 
-# A page aims at this size, whatever the size of the objects. The first is a sample.
-PAGE_BYTES, FIRST_PAGE, LARGEST_PAGE = 4 << 20, 32, 2000
+# A page aims at this size, whatever the size of the objects. The first is a sample, and they
+# grow from there, so that deliveries begin at once and do not then wait for a large page.
+PAGE_BYTES, FIRST_PAGE, GROWTH, LARGEST_PAGE = 4 << 20, 32, 3, 2000
 # How long past its timeout a watch may stay silent before its connection counts as dead.
 WATCH_GRACE = 3.0
 # Up to this many objects are looked up one by one; for more, one list of names is cheaper.
@@ -113,7 +114,7 @@ class Source:
             listed = msgspec.json.decode(data, type=_List)
             objects = [self._seen("", item) for item in listed.items or ()]
         if objects:
-            limit = max(1, min(PAGE_BYTES * len(objects) // len(data), LARGEST_PAGE))
+            limit = max(1, min(PAGE_BYTES * len(objects) // len(data), GROWTH * limit, LARGEST_PAGE))
         return Page(objects, listed.metadata.version, listed.metadata.token, limit)
 
     async def watch(self, version: str, seconds: float) -> AsyncGenerator[list[Seen], None]:
