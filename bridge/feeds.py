@@ -15,6 +15,7 @@ from contextlib import aclosing, contextmanager
 from kubecourier.bridge.api import Gone
 from kubecourier.bridge.metrics import WATCHES
 from kubecourier.bridge.source import Seen, Source, at_or_before
+from kubecourier.service.tasks import cancel
 
 # Followers share what they queue, so these bound a feed, however many follow it.
 READ_AHEAD_BYTES = 256 << 10
@@ -128,7 +129,7 @@ class Feeds:
             feed.room.set()
             if not feed.followers:
                 self._retire(feed)
-                feed.task.cancel()
+                cancel(feed.task)
 
     async def _run(self, feed: _Feed) -> None:
         try:

@@ -30,7 +30,7 @@ from kubecourier.relay.pace import Pace
 from kubecourier.relay.tracks import Track
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.state import Control, Cursor, Held, Job, Progress
-from kubecourier.service.tasks import alongside, wait
+from kubecourier.service.tasks import alongside, cancel, wait
 
 HELD_SHOWN = 20
 LAST_COMMIT_TIMEOUT = 3.0
@@ -219,11 +219,11 @@ class Dispatcher:
         tasks = [task for way in self._ways.values() for task in way.sending.values()]
         for task in tasks:
             if task not in self.courier.under_way:
-                task.cancel()
+                cancel(task)
         if tasks:
             _, late = await asyncio.wait(tasks, timeout=self._context.settings.drain_timeout)
             for task in late:
-                task.cancel()
+                cancel(task)
 
     async def _jobs(self) -> None:
         """Keep a track for each job that operators have asked for, and strike off those done."""
@@ -234,7 +234,7 @@ class Dispatcher:
                 await wait(self._jobs_changed, None)
                 asked = {job.id: job for job in self.orders.control.jobs}
                 for id in running.keys() - asked.keys():
-                    running.pop(id).cancel()
+                    cancel(running.pop(id))
                     del self._tracks[id]
                     self._committer.soon()
                 try:

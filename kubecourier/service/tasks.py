@@ -10,6 +10,18 @@ from kubecourier.service.logs import log
 
 W = TypeVar("W")
 
+CANCEL_AGAIN = 1.5
+
+
+def cancel(task: asyncio.Task[Any]) -> None:
+    """Cancel a task until it has ended.
+
+    One cancellation can be lost: an error that comes at the same moment takes its place, and a
+    loop that retries after errors then goes on.
+    """
+    if task.cancel():
+        task.get_loop().call_later(CANCEL_AGAIN, cancel, task)
+
 
 @asynccontextmanager
 async def alongside(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[asyncio.TaskGroup]:
@@ -17,9 +29,11 @@ async def alongside(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[asynci
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(loop) for loop in loops]
-            yield group
-            for task in tasks:
-                task.cancel()
+            try:
+                yield group
+            finally:
+                for task in tasks:
+                    cancel(task)
     except BaseExceptionGroup as errors:
         first: BaseException = errors
         while isinstance(first, BaseExceptionGroup):
@@ -65,18 +79,21 @@ class Crew(Generic[W]):
         self._group = group
         self._ended = ended
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._cancelled: set[str] = set()
 
     def start(self, uid: str, worker: W, work: Coroutine[Any, Any, None]) -> None:
         def end(_: object) -> None:
             del self.workers[uid], self._tasks[uid]
+            self._cancelled.discard(uid)
             self._ended(uid)
 
         self.workers[uid], self._tasks[uid] = worker, self._group.create_task(work)
         self._tasks[uid].add_done_callback(end)
 
     def cancel(self, uid: str) -> None:
-        if not self._tasks[uid].cancelling():
-            self._tasks[uid].cancel()
+        if uid not in self._cancelled:
+            self._cancelled.add(uid)
+            cancel(self._tasks[uid])
 
     async def end(self, patience: float = 0) -> None:
         """Cancel the workers that have not ended within `patience`."""
