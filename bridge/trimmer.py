@@ -161,7 +161,7 @@ class Trimmer:
                 await self._writer.snapshot()
             await self._writer.flush()
         await self._log.state()  # a purge names only the stream, which may hold another log by now
-        await self._log.stream.purge(seq=cut.seq)
+        await self._log.stream.remove_before(cut.seq)
         self._trimmed = cut.offset
 
     async def _choose(self, floor: int, excess: int, horizon: float) -> _Cut | None:

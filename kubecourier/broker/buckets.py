@@ -87,7 +87,7 @@ class Table(Generic[T]):
 
     async def erase(self, uid: str) -> None:
         """Remove every trace. Mirrors do not hear of it: put None first."""
-        await self.bucket.purge(filter=self._subject(uid))
+        await self.bucket.remove_subjects(self._subject(uid))
 
     def _subject(self, uid: str) -> str:
         return f"{self.bucket.subject}.{self.name}.{token(uid)}"

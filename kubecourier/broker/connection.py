@@ -74,6 +74,11 @@ class Connection:
     def max_payload(self) -> int:
         return self._client.max_payload
 
+    @property
+    def version(self) -> tuple[int, int, int]:
+        server = self._client.connected_server_version
+        return server.major, server.minor, server.patch
+
     def error(self, what: str = "") -> BrokerError:
         if self.lost.is_set() or not what:
             return BrokerError(f"lost the connection to NATS at {self.url}")

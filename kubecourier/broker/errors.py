@@ -41,7 +41,7 @@ def from_code(code: int, description: str) -> BrokerError:
             return Conflict(f"another writer got to NATS first ({description})")
         case 10059:
             return StreamMissing("a stream has gone from NATS")
-        case 10037:
+        case 10037 | 10043 | 10057 if code != 10057 or "found" in description:
             return MessageMissing("a message has gone from NATS")
         case 10014:
             return ConsumerLost("a consumer has gone from NATS")

@@ -77,7 +77,7 @@ class Letters:
 
     async def drop(self, id: str) -> None:
         with suppress(StreamMissing):
-            await self.stream.purge(filter=f"{self._about(id)}.*")
+            await self.stream.remove_subjects(f"{self._about(id)}.*")
 
     async def state(self) -> StreamState:
         try:

@@ -1,5 +1,6 @@
 """The operations on a JetStream stream that logs, buckets and dead letters share."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
@@ -10,6 +11,11 @@ from kubecourier.broker.client import Broker, Reply
 from kubecourier.broker.consumer import Consumer
 from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import Conflict, ConsumerLost, MessageMissing, StreamMissing
+
+# Before this release, a node that restarts replays a purge of part of a replicated stream as one
+# of all that the stream then held. There, messages are deleted one by one.
+SOUND_PURGE = (2, 9, 18)
+DELETES_AT_ONCE = 64
 
 
 class StreamState(Struct, frozen=True):
@@ -61,7 +67,6 @@ class Stream:
             "storage": "file",
             "retention": "limits",
             "num_replicas": replicas,
-            "deny_delete": True,
         }
         try:
             return await self.broker.api(f"STREAM.CREATE.{self.name}", config, StreamInfo)
@@ -78,9 +83,28 @@ class Stream:
         with suppress(StreamMissing):
             await self.broker.api(f"STREAM.DELETE.{self.name}", None, Reply)
 
-    async def purge(self, **which: object) -> None:
-        """Remove what is before `seq`, or on the subjects of `filter`."""
-        await self.broker.api(f"STREAM.PURGE.{self.name}", which, Reply)
+    async def remove_before(self, seq: int) -> None:
+        info = await self.info()
+        if self._can_purge(info):
+            await self.broker.api(f"STREAM.PURGE.{self.name}", {"seq": seq}, Reply)
+            return
+        for start in range(max(info.state.first_seq, 1), seq, DELETES_AT_ONCE):
+            await asyncio.gather(*map(self._remove, range(start, seq)[:DELETES_AT_ONCE]))
+
+    async def remove_subjects(self, filter: str) -> None:
+        if self._can_purge(await self.info()):
+            await self.broker.api(f"STREAM.PURGE.{self.name}", {"filter": filter}, Reply)
+            return
+        while message := await self.get(seq=1, next_by_subj=filter):
+            await self._remove(message.seq)
+
+    def _can_purge(self, info: StreamInfo) -> bool:
+        return info.replicas == 1 or self.broker.connection.version >= SOUND_PURGE
+
+    async def _remove(self, seq: int) -> None:
+        with suppress(MessageMissing):
+            request = {"seq": seq, "no_erase": True}
+            await self.broker.api(f"STREAM.MSG.DELETE.{self.name}", request, Reply)
 
     async def get(self, **which: object) -> Message | None:
         """Return one message, by `seq`, `last_by_subj` or `next_by_subj`, as the leader has it."""

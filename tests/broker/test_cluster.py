@@ -1,11 +1,11 @@
-"""A replicated log keeps what it confirmed when its leader dies."""
+"""A replicated log keeps what it confirmed when its nodes die."""
 
 import asyncio
 
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.log import Log
 from kubecourier.sandbox.nats import NatsCluster
-from tests.broker.helpers import TRIGGER, change, events, writing
+from tests.broker.helpers import TRIGGER, change, events, write, writing
 from tests.support import eventually
 
 
@@ -51,3 +51,29 @@ async def test_a_log_stays_exact_when_its_leader_is_killed_under_writes(connect)
         await insist(write_the_rest)
         assert not leader.alive
         assert await insist(lambda: events(log)) == keys
+
+
+async def test_a_node_that_restarts_removes_no_more_than_was_removed(connect):
+    """NATS 2.9.10 would empty the stream on that node, had it been purged."""
+
+    async def each_node_holds(count):
+        for node in cluster.nodes:
+            [account] = (await node.monitor("jsz?streams=true"))["account_details"]
+            assert [s["state"]["messages"] for s in account.get("stream_detail", [])] == [count]
+        return True
+
+    async with NatsCluster() as cluster:
+        broker = await connect(cluster.url)
+        log = await insist(lambda: Log.ensure(broker, TRIGGER, 3))
+        written = await insist(lambda: write(log, *range(200)))
+        await write(log, "last")  # behind a note, which opens its epoch
+        await log.stream.remove_before(written[150].seq)
+        await log.stream.remove_subjects(f"{log.subject}.note")
+        await eventually(lambda: each_node_holds(51))
+
+        leader = await eventually(lambda: leader_of(cluster))
+        follower = next(node for node in cluster.nodes if node is not leader)
+        await follower.kill()
+        await follower.start()
+        await insist(lambda: broker.store(f"{log.subject}.note", b"after its replay"))
+        await eventually(lambda: each_node_holds(52))

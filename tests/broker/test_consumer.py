@@ -135,7 +135,7 @@ async def test_a_scan_ends_although_what_it_counted_is_removed(broker, stream, h
         await broker.store(stream.name, bytes(30_000))
     async with aclosing(stream.scan()) as messages, asyncio.timeout(30):
         await anext(messages)
-        await stream.purge()
+        await stream.remove_subjects(">")
         assert len([message async for message in messages]) < 19
 
 

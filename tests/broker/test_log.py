@@ -73,7 +73,7 @@ async def test_an_object_whose_first_part_is_trimmed_is_not_returned_in_part(log
     record = change("large")
     async with writing(log) as writer:
         await writer.append(record, bytes(2_500_000))
-    await log.stream.purge(seq=record.parts.first + 1)
+    await log.stream.remove_before(record.parts.first + 1)
     assert await log.body(record.seq) is None
     assert await log.event(record, b"") is None
 
@@ -94,7 +94,7 @@ async def test_the_previous_state_is_found_by_reference_or_as_a_copy(log):
         copied.before = await writer.append_parts(b"2")
         await writer.append(copied, b"3")
     assert [await log.old_body(record) for record in (first, linked, copied)] == [None, b"1", b"2"]
-    await log.stream.purge(seq=copied.before.first)
+    await log.stream.remove_before(copied.before.first)
     assert (await log.event(copied, b"3", old=True)).old_body == b"2"
 
 
@@ -108,7 +108,7 @@ async def test_recovery_from_a_snapshot_gives_the_writers_index(log):
         await writer.append(change(f"{1:0300}", EventType.DELETED), b"{}")
         await writer.append(State(key="quiet", kind="Pod", uid="u", version="9", resume="9"), b"{}")
     index = writer.index
-    await log.stream.purge(seq=index.snapshot_start)
+    await log.stream.remove_before(index.snapshot_start)
     assert await log.index(index.end.seq) == index
     assert (len(index.objects), index.scope, index.resume) == (4000, PODS, "9")
 
@@ -118,7 +118,7 @@ async def test_a_snapshot_that_has_lost_a_part_is_passed_over(log):
         await writer.append(change("trimmed"), b"{}")
         await writer.snapshot()
         await writer.append(change("kept"), b"{}")
-    await log.stream.purge(seq=writer.index.snapshot_start + 1)
+    await log.stream.remove_before(writer.index.snapshot_start + 1)
     assert list((await log.index(writer.index.end.seq)).objects) == ["kept"]
 
 
@@ -128,7 +128,7 @@ async def test_seek_finds_the_first_record_among_foreign_messages(broker, log):
         written += await write(log, key)
         for _ in range(key):
             await broker.store(f"{log.subject}.note", b"foreign")
-    await log.stream.purge(seq=written[1].seq)
+    await log.stream.remove_before(written[1].seq)
     for wanted in written[1:]:
         found = await log.seek(lambda record, wanted=wanted: record.events >= wanted.events)
         assert await events(log, found) == [r.key for r in written if r.seq >= wanted.seq]

@@ -119,7 +119,7 @@ async def test_a_full_store_names_the_cure_and_takes_writes_after_a_trim(connect
         stored = await events(log)
         assert 0 < len(stored) < 30
         assert stored == [str(number) for number in range(len(stored))]
-        await log.stream.purge(seq=(await log.state()).last_seq)
+        await log.stream.remove_before((await log.state()).last_seq)
         await write(log, "more")
         assert (await events(log))[-1] == "more"
 

@@ -80,12 +80,12 @@ async def test_a_log_that_is_purged_by_hand_goes_on(courier, objects):
     trigger = await courier.watch(objects)
     created = await objects.create("a")
     await trigger.news()
-    await (await trigger.log()).stream.purge()
+    await (await trigger.log()).stream.remove_subjects(">")
     async with courier.gap(objects):
         await objects.delete("a")
     [call] = await trigger.news()
     assert (call.type, call.json["metadata"]["uid"]) == ("DELETED", created["metadata"]["uid"])
-    await (await trigger.log()).stream.purge()
+    await (await trigger.log()).stream.remove_subjects(">")
     await courier.bridge.restart(kill=True)
     await objects.create("b")
     assert types(await trigger.news()) == {"b": ["ADDED"]}
