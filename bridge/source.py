@@ -114,9 +114,8 @@ class Source:
             listed = msgspec.json.decode(data, type=_List)
             objects = [self._seen("", item) for item in listed.items or ()]
         if objects:
-            limit = max(
-                1, min(PAGE_BYTES * len(objects) // len(data), GROWTH * limit, LARGEST_PAGE)
-            )
+            fitting = PAGE_BYTES * len(objects) // len(data)
+            limit = max(1, min(fitting, GROWTH * limit, LARGEST_PAGE))
         return Page(objects, listed.metadata.version, listed.metadata.token, limit)
 
     async def watch(self, version: str, seconds: float) -> AsyncGenerator[list[Seen], None]:

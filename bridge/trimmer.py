@@ -16,7 +16,7 @@ from kubecourier.broker.backlog import live_cursor
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.writer import LogWriter
 from kubecourier.schemas.conditions import Reason, TriggerError
-from kubecourier.schemas.records import Change, Part, Snapshot, State, Stored
+from kubecourier.schemas.records import Change, Part, Position, Snapshot, State, Stored
 from kubecourier.schemas.state import Control, Report
 from kubecourier.schemas.units import format_size
 from kubecourier.service.metrics import Series
@@ -134,18 +134,23 @@ class Trimmer:
         self._report = self._context.catalog.reports.get(self._uid)
         self._letters = (await Letters(self._context.broker, self._uid).state()).bytes
 
-    async def _floor(self) -> int:
-        """Return the first sequence that the relay may still need."""
+    async def _end(self) -> Position:
         async with self.writing:
             await self._writer.flush()
-            floors = [self._writer.index.end.seq + 1]
+            return self._writer.index.end
+
+    async def _floor(self) -> int:
+        """Return the first sequence that the relay may still need."""
+        end = await self._end()
+        floors = [end.seq + 1]
         tables = self._context.catalog.tables
         progress, _ = await tables.progress.get(self._uid)
         control, _ = await tables.controls.get(self._uid)
-        if not self._delivered:
-            # An idle relay does not commit that it has read past notes.
-            needed = await self._log.first_event(live_cursor(self._log, progress).floor)
-            floors += [needed.seq] if needed else []
+        live = live_cursor(self._log, progress)
+        # An idle relay does not commit that it has read past notes, so go by events.
+        if not self._delivered and (live.holes or live.position.events != end.events):
+            needed = await self._log.first_event(live.floor)
+            floors.append(needed.seq if needed else live.floor)
         for job in (control or Control()).jobs:
             if job.log == self._log.id and job.source != "letters":
                 cursor = progress.jobs.get(job.id) if progress else None
@@ -167,9 +172,12 @@ class Trimmer:
     async def _choose(self, floor: int, excess: int, horizon: float) -> _Cut | None:
         """Return where to cut so that `excess` bytes go, and all that is older than `horizon`."""
         index, cut, freed, kept, events = self._writer.index, None, 0, 0, False
-        async with aclosing(self._log.scan(1, floor - 1)) as records:
+        follows_cut = False
+        async with aclosing(self._log.scan(1, (await self._end()).seq)) as records:
             async for record in records:
-                if freed >= excess and record.time >= horizon:
+                if cut and follows_cut:  # readers take a log's first record for one that counts
+                    cut, follows_cut = cut._replace(seq=record.seq), False
+                if record.seq >= floor or (freed >= excess and record.time >= horizon):
                     break
                 if type(record) is Part:
                     continue  # parts stay with the record that follows them
@@ -181,7 +189,7 @@ class Trimmer:
                     kept += record.size
                 freed = record.offset - self._trimmed - kept
                 events = events or type(record) is Change
-                cut = _Cut(record.seq + 1, record.offset, freed, events)
+                cut, follows_cut = _Cut(record.seq + 1, record.offset, freed, events), True
         return cut
 
     async def _carry(self, cut: int) -> None:

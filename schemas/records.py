@@ -192,8 +192,8 @@ class Chain:
         self._epoch = epoch  # of the last message, if that counted
 
     def counts(self, seq: int, record: Record | None) -> bool:
-        # What stood before a gap cannot be known. A trim ends at a counting record; after any
-        # other gap, to repeat an event is better than to skip the rest of its epoch.
+        # What stood before a gap cannot be known. A trim stops before a counting record; after
+        # any other gap, to repeat an event is better than to skip the rest of its epoch.
         gap = seq != self._seq + 1
         self._seq = seq
         if record is not None and (record.epoch == self._epoch or gap or type(record) is Opened):

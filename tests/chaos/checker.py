@@ -59,11 +59,12 @@ def check(history, triggers):
 def find_gaps(trigger, relists, calls):
     """A list excuses a merge only if a 410 had barred the way on from where this trigger stood."""
     # Another object may be deleted at the same version, so a watch resumes just before a deletion.
-    watched = sorted({0, *(c.version - (c.event.type == DELETED) for c in calls if not c.listed)})
+    resumes = {c.version: c.version - (c.event.type == DELETED) for c in calls if not c.listed}
+    watched = sorted({0, *resumes})
     gaps = set()
     for relist in relists:
         if relist.selective == trigger.selective:
-            reached = watched[bisect_right(watched, relist.version) - 1]
+            reached = resumes.get(watched[bisect_right(watched, relist.version) - 1], 0)
             if barred := [version for version in relist.refused if version >= reached]:
                 gaps.add(Gap(min(barred), relist.version))
     return sorted(gaps)

@@ -15,7 +15,7 @@ from tests.chaos.stage import Stage
 from tests.chaos.triggers import TRIGGERS
 
 # The writers spread the events over this long for each fault.
-SECONDS_PER_FAULT = 0.8
+SECONDS_PER_FAULT = 1.2
 # Once all is healed: twice the 30 s within which the product must be back at work.
 LONGEST_SILENCE = 60
 LONGEST_CATCH_UP = 900

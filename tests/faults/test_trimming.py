@@ -2,6 +2,8 @@
 
 from kubecourier.broker.buckets import Tables
 from kubecourier.broker.errors import StreamMissing
+from kubecourier.schemas.records import HEADER, encode
+from tests.broker.helpers import writing
 from tests.faults.helpers import GONE, failing, step_of, types
 from tests.support import eventually
 
@@ -58,6 +60,24 @@ async def test_an_undelivered_event_outlives_the_retention(courier, objects):
     held.behave(200)
     await courier.start()
     await held.got_everything()
+
+
+async def test_a_trim_makes_no_void_record_count(courier, objects):
+    trigger = await courier.watch(objects)
+    await objects.create("a")
+    last = (await trigger.news())[-1]
+    await courier.relay.stop()
+    await courier.bridge.kill()
+    log = await trigger.log()
+    stale, body = await log.get(int(last.headers["X-Courier-Sequence"]))
+    async with writing(log) as writer:  # and then an append of the last writer lands
+        stale.seq = writer.index.end.seq + 1
+    await courier.broker.store(f"{log.subject}.event.ADDED", body, {HEADER: encode(stale)})
+    await objects.edit("a")
+    await courier.bridge.start()
+    await trimmed_past(trigger, last)
+    await courier.start()
+    await trigger.got_everything()
 
 
 async def test_delivered_events_give_way_to_new_ones(courier, objects):
