@@ -73,6 +73,8 @@ class Track:
     async def event(self, seq: int, *, old: bool) -> Event | None:
         """Return a whole event, unless someone has removed it."""
         found = self._unsent.take((self._name, seq)) or await self._log.get(seq)
+        if found is None and seq > (await self._log.state()).last_seq:
+            raise LogChanged("NATS has lost the end of the log")
         if found is None or not isinstance(found[0], Stored):
             return None
         return await self._log.event(found[0], found[1], old=old)

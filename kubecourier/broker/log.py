@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Self, TypeAlias
@@ -10,6 +11,7 @@ import msgspec
 
 from kubecourier.broker.client import Broker
 from kubecourier.broker.consumer import BATCH
+from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import BrokerError, ConsumerLost, LogChanged, StreamMissing
 from kubecourier.broker.stream import Stream, StreamInfo, StreamState
 from kubecourier.schemas import records, versions
@@ -31,6 +33,10 @@ from kubecourier.schemas.records import (
 from kubecourier.schemas.triggers import Ref
 
 Batch: TypeAlias = list[tuple[Record, bytes]]
+
+# The node that answers for a replicated log can be behind the one that feeds a consumer, or have
+# just been deposed. So a record that it lacks, and has not trimmed, is asked for this long.
+LONGEST_LAG = 5.0
 
 
 class Log:
@@ -76,10 +82,11 @@ class Log:
 
     async def holds(self, position: Position) -> bool:
         """Return False if NATS has lost what it confirmed there, as after a power cut."""
-        if position.seq > (await self.state()).last_seq:
-            return False
-        found = await self.get(position.seq) if position.seq else None
-        return found is None or found[0].epoch == position.epoch
+        if not position.seq:
+            return True
+        if found := await self.get(position.seq):
+            return found[0].epoch == position.epoch
+        return position.seq <= (await self.state()).last_seq
 
     async def read(
         self, start: int | Position = 1, until: int | None = None, *, bodies: bool = True
@@ -131,7 +138,13 @@ class Log:
 
     async def get(self, seq: int) -> tuple[Record, bytes] | None:
         """Return the record at a sequence, counting or not, with its message's payload."""
-        return await self._get(seq=seq)
+        deadline, pause = time.monotonic() + LONGEST_LAG, 0.01
+        while (message := await self.stream.get(seq=seq)) is None:
+            settled = self.replicas == 1 or time.monotonic() > deadline
+            if settled or seq < (await self.state()).first_seq:
+                return None
+            await asyncio.sleep(pause := 2 * pause)
+        return self._open(message)
 
     async def first_event(self, start: int) -> Change | None:
         events = f"{self.subject}.event.*"
@@ -197,7 +210,8 @@ class Log:
 
     async def _snapshot(self) -> Index | None:
         # It need not count: it was written only once all that it describes was confirmed.
-        record, _ = await self._get(last_by_subj=f"{self.subject}.snapshot") or (None, b"")
+        message = await self.stream.get(last_by_subj=f"{self.subject}.snapshot")
+        record, _ = (message and self._open(message)) or (None, b"")
         if not isinstance(record, Snapshot):
             return None
         try:
@@ -215,10 +229,7 @@ class Log:
             pieces.append(data)
         return b"".join(pieces)
 
-    async def _get(self, **which: object) -> tuple[Record, bytes] | None:
-        message = await self.stream.get(**which)
-        if message is None:
-            return None
+    def _open(self, message: Message) -> tuple[Record, bytes] | None:
         if not message.subject.startswith(self.subject):
             raise LogChanged("NATS lost the log, and another has taken its place")
         record = records.decode(message.header(HEADER), message.seq)

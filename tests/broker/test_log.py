@@ -217,3 +217,13 @@ async def test_a_stream_that_is_newer_or_not_ours_is_left_alone(broker, descript
     with pytest.raises(error, match=stream.name):
         await Log.ensure(broker, TRIGGER, 3)
     assert await stream.info() == before
+
+
+async def test_a_record_that_a_replica_lacks_as_yet_is_waited_for(log):
+    [first] = await write(log, "a")
+    log.replicas = 3  # a record that comes a moment later is what a node that is behind shows
+    late = asyncio.create_task(log.get(first.seq + 2))
+    await log.stream.remove_before(first.seq)
+    assert await log.get(first.seq - 1) is None
+    [second] = await write(log, "b")
+    assert await late == (second, b"b")
