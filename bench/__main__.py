@@ -41,7 +41,7 @@ LISTING = "\b\nScenarios:\n" + "\n".join(
 @click.option(
     "--runs",
     type=click.IntRange(1),
-    help="Runs of each scenario. Default: 3 of those that compare sides, else 1.",
+    help="Runs of each scenario. Default: 3 or 5 of those that compare speeds, else 1.",
 )
 @click.option(
     "--results",

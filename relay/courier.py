@@ -45,7 +45,7 @@ class Courier:
 
     async def carry(self, orders: Orders, track: Track, send: Send) -> Answer | None:
         """Return the answer, if there was a request."""
-        lanes, function = track.lanes, track.function(send.seq)
+        lanes, function = track.lanes, track.function
         sender = orders.sender(function)
         old = orders.spec.sends_old_object
         event = await self._insist(lambda: track.event(send.seq, old=old))

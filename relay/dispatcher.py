@@ -142,8 +142,8 @@ class Dispatcher:
 
     def _send_from(self, track: Track, group: asyncio.TaskGroup, now: float) -> float:
         """Start what may start now, and return when more may."""
-        function = track.job.function if track.job else ""
-        lanes, way = track.lanes, self._ways[function]
+        function = track.function
+        lanes, way = track.lanes, self._ways["" if self.orders.is_own(function) else function]
         pace, sending = way.pace, way.sending
         pace.concurrency, pace.rate = self.orders.policy.concurrency, self.orders.spec.delivery.rate
         while send := lanes.take(Stage.DOOMED, sending):
@@ -235,8 +235,7 @@ class Dispatcher:
                 asked = {job.id: job for job in self.orders.control.jobs}
                 for id in running.keys() - asked.keys():
                     cancel(running.pop(id))
-                    del self._tracks[id]
-                    self._committer.soon()
+                    self._end(id)
                 try:
                     for id, job in asked.items():
                         if id not in running:
@@ -255,6 +254,12 @@ class Dispatcher:
         await track.restore()
         self._tracks[job.id] = track
         return track
+
+    def _end(self, id: str) -> None:
+        function = self._tracks.pop(id).function
+        if all(track.function != function for track in self._tracks.values()):
+            self._ways.pop(function, None)
+        self._committer.soon()
 
     async def _strike_off(self, job: Job) -> None:
         def without(control: Control | None) -> Control | None:

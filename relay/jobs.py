@@ -18,9 +18,6 @@ class Replay(Track):
 
     job: Job
 
-    def function(self, seq: int) -> str:
-        return self.job.function
-
     def _wants(self, record: Record) -> bool:
         return type(record) is Change and self._matches(record)
 
@@ -84,9 +81,6 @@ class Exhumation(Track):
 
     async def delivered(self, seq: int) -> None:
         await self._letters.drop(self._letter(seq).id)
-
-    def function(self, seq: int) -> str:
-        return self.job.function or self._letter(seq).function
 
     def _letter(self, seq: int) -> Letter:
         return (self._found or [])[seq - 1]

@@ -55,7 +55,7 @@ class Lease:
             pause = min(1.5 * pause, 1)
         progress = found if found and found.log == self._log.id else Progress(log=self._log.id)
         await self._write(replace(progress, owner=self._me))
-        if rival:
+        if found and found.owner:  # even this relay, whose takeover may have gone unconfirmed
             await asyncio.sleep(TERM)
         return progress
 

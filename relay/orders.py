@@ -38,8 +38,13 @@ class Orders:
         except ExpressionError as error:  # the bridge is of another release
             raise InvalidSpec(f"an expression {error}") from None
 
+    def is_own(self, function: str) -> bool:
+        """Whether live events can reach this function too."""
+        own = self.spec.target and self.spec.target.function
+        return bool(own and function in (own.name, *dict(own.weights)))
+
     def sender(self, function: str = "") -> Sender | None:
-        """Return the way to the trigger's target if it has one, or to another function."""
+        """Return the sender to the trigger's target if it has one, or to another function."""
         if function not in self._senders:
             target = self.spec.target
             if function:

@@ -18,7 +18,7 @@ class Stalls:
         self._failures[uid] += 1
         if self._failures[uid] >= PERSISTENT:
             self._stalled.add(uid)
-            self.cause = self.cause or f"events wait, since progress cannot be stored: {error}"
+            self.cause = f"events wait, since progress cannot be stored: {error}"
             self._report(self.cause)
 
     def clear(self, uid: str) -> None:

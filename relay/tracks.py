@@ -40,6 +40,7 @@ class Track:
         moved: Callable[[], None],
     ) -> None:
         self.job = job
+        self.function = job.function if job else ""  # in place of the trigger's target
         self.lanes = Lanes(cursor, policy)
         self.warm = False  # whether it may send
         self.read_out = False  # whether all its events have been admitted
@@ -78,10 +79,6 @@ class Track:
         if found is None or not isinstance(found[0], Stored):
             return None
         return await self._log.event(found[0], found[1], old=old)
-
-    def function(self, seq: int) -> str:
-        """Return the function that is to get an event in place of the trigger's target, if any."""
-        return ""
 
     async def delivered(self, seq: int) -> None:
         """Do what must be done before an event counts as finished."""

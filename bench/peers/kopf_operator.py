@@ -9,15 +9,13 @@ import msgspec
 from bench.peers.common import Poster, Task, run, wait_for_start
 
 
-def best_settings(task: Task) -> kopf.OperatorSettings:
+def best_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True
-    # These three cost no speed, and save most of kopf's memory: it lists in pages, and keeps no
-    # idle worker for each object. The poster is what limits the requests.
+    # As fast as one whole list, in less memory. A limit on its workers would save more memory, but
+    # cost speed, so the poster is what limits the requests.
     settings.watching.chunk_size = 500
-    settings.queueing.worker_limit = 4 * task.concurrency
-    settings.queueing.idle_timeout = 0.001
     return settings
 
 
@@ -41,7 +39,7 @@ async def main(task: Task) -> None:
         kopf.on.event("v1", "pods", registry=registry)(deliver)
         await kopf.operator(
             registry=registry,
-            settings=best_settings(task),
+            settings=best_settings(),
             standalone=True,
             namespaces=[task.namespace],
         )

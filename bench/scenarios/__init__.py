@@ -14,13 +14,13 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "drain": Scenario(drain.fast, 3),
-    "slow": Scenario(drain.slow, 3),
+    "drain": Scenario(drain.fast, 5),
+    "slow": Scenario(drain.slow, 5),
     "latency": Scenario(latency.run, 3),
     "held": Scenario(held.run, 1),
     "backlog": Scenario(backlog.run, 1),
     "triggers": Scenario(triggers.run, 1),
     "outage": Scenario(outage.run, 1),
     # Last, since its pods slow the API server for whatever comes after.
-    "scale": Scenario(scale.run, 1),
+    "scale": Scenario(scale.run, 3),
 }

@@ -61,6 +61,8 @@ async def measure(name: str, side: Side, pods: Pods) -> dict[str, dict[str, floa
     began = time.monotonic()
     await side.begin()
     tally = await side.function.wait_for(pods.count)
+    if tally.repeats:
+        raise BenchError(f"{name} sent {tally.repeats:,} events twice")
     rows = {
         row: {CPU: meters[row].seconds() / pods.count * 1e6, MEMORY: peak_mib(*programs)}
         for row, programs in parts.items()

@@ -17,12 +17,13 @@ STOPPED, KILLED = "restart after SIGTERM", "restart after SIGKILL"
 async def run(lab: Lab) -> Result:
     """100,000 pods beside 10,000: time, memory, and a restart of the bridge."""
     few = await lab.pods(lab.count(drain.PODS))
-    many = await lab.pods(10 * few.count)
-    small, large = f"{few.count:,} pods", f"{many.count:,} pods"
+    small, large = f"{few.count:,} pods", f"{10 * few.count:,} pods"
     result = Result(f"{large}, and a restart of the bridge")
     for _ in range(lab.runs):
         async with await lab.product(few) as product:
             lab.record(result, small, await _drain(product, few))
+    many = await lab.pods(10 * few.count)  # only now, since they slow the API server
+    for _ in range(lab.runs):
         async with await lab.product(many) as product:
             lab.record(result, large, await _drain(product, many))
             lab.record(result, STOPPED, await _restart(product, many, kill=False))
@@ -31,12 +32,10 @@ async def run(lab: Lab) -> Result:
     result.expect("time, as a multiple of that for a tenth of the pods", longer, "at most", 12)
     result.expect_always(large, BRIDGE, "under", 200)
     result.expect_always(large, RELAY, "under", 200)
-    result.expect_always(STOPPED, BRIDGE, "under", 200)
-    result.expect_always(STOPPED, WATCHING, "at most", 5)
-    result.expect_always(STOPPED, RESENT, "exactly", 0)
-    # A killed bridge cannot say that it has gone, so this is the bound for a dead replica.
-    result.expect_always(KILLED, WATCHING, "at most", 15)
-    result.expect_always(KILLED, RESENT, "exactly", 0)
+    for restart in (STOPPED, KILLED):
+        result.expect_always(restart, BRIDGE, "under", 200)
+        result.expect_always(restart, WATCHING, "at most", 5)
+        result.expect_always(restart, RESENT, "exactly", 0)
     return result
 
 

@@ -54,12 +54,12 @@ async def run(lab: Lab) -> Result:
             # However few the watches, a change has to reach each trigger.
             await cluster.change(pods, 0)
             await product.function.wait_for(2 * sharing)
-            lab.record(result, one_scope, {"watches": watches})
+            lab.record(result, one_scope, {"watches held": watches})
     result.expect_always(everyone, READY, "at most", 60)
     for service in ("bridge", "relay"):
         result.expect_always(service, MEMORY, "under", 300)
         result.expect_always(service, IDLE, "under", 5)
-    result.expect_always(one_scope, "watches", "exactly", 1)
+    result.expect_always(one_scope, "watches held", "exactly", 1)
     return result
 
 

@@ -153,7 +153,7 @@ async def retry(
     for number, why in (
         (plan.superseded, "superseded by a newer delivered event (--superseded sends these too)"),
         (plan.running, "being retried already"),
-        (plan.left_over, "more than one retry can hold (run this again afterwards)"),
+        (plan.left_over, "for another function, or more than one retry holds (run this again)"),
     ):
         if number:
             terminal.say(f"Leaving {count(number, 'dead letter')}: {why}.")

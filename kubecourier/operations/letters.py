@@ -23,7 +23,7 @@ class Retry:
     job: Job
     superseded: int  # left alone, like the next two
     running: int  # an earlier retry has them
-    left_over: int  # more than one job can name
+    left_over: int  # for another function, or more than one job can name
 
 
 async def load(trigger: Trigger) -> list[Letter]:
@@ -46,22 +46,28 @@ def choose(trigger: Trigger, letters: Sequence[Letter], ids: Collection[str]) ->
 async def plan_retry(
     trigger: Trigger, ids: Collection[str], *, superseded: bool, advance: Advance
 ) -> Retry:
+    trigger.require_live()
     letters = await load(trigger)
     chosen = choose(trigger, letters, ids)
-    replays.require_target(trigger, min((letter.function for letter in chosen), default=""))
     taken = [span for job in (await trigger.control()).jobs for span in job.letters]
     free = {c.number for c in chosen if not any(a <= c.number <= b for a, b in taken)}
     stale = set() if superseded or not free else await _superseded(trigger, letters, advance)
     wanted = free - stale
 
+    # A job has one target, and the trigger's own comes first.
+    function = min((letter.function for letter in letters if letter.number in wanted), default="")
+    ours = {letter.number for letter in letters if letter.function == function} & wanted
+    if ours:
+        replays.require_target(trigger, function)
     numbers = (letter.number for letter in letters)
-    runs = [list(run) for take, run in groupby(numbers, wanted.__contains__) if take][:MAX_RANGES]
+    runs = [list(run) for take, run in groupby(numbers, ours.__contains__) if take][:MAX_RANGES]
     job = Job(
         id=replays.new_id(),
         created=time.time(),
         source="letters",
         log=trigger.record.log,
         letters=tuple((run[0], run[-1]) for run in runs),
+        function=function,
         total=sum(map(len, runs)),
     )
     return Retry(job, len(free & stale), len(chosen) - len(free), len(wanted) - job.total)

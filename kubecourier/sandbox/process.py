@@ -153,25 +153,3 @@ class Process(Server):
 
     def log_text(self) -> str:
         return self.log_path.read_text(errors="replace") if self._child else ""
-
-    def cpu_seconds(self) -> float:
-        """User and system time of the current run."""
-        fields = self._proc("stat").rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    def rss(self) -> int:
-        """Resident memory in bytes."""
-        return self._memory("VmRSS")
-
-    def peak_rss(self) -> int:
-        """The most resident memory of the current run, in bytes."""
-        return self._memory("VmHWM")
-
-    def _memory(self, field: str) -> int:
-        return int(self._proc("status").partition(f"{field}:")[2].split()[0]) * 1024
-
-    def _proc(self, file: str) -> str:
-        path = Path(f"/proc/{self.pid}/{file}")
-        if not self.alive or not path.exists():
-            raise SandboxError(f"Cannot measure {self.name}: that needs it running, on Linux.")
-        return path.read_text()

@@ -5,6 +5,7 @@ import re
 import signal
 from collections import defaultdict
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
 
@@ -247,3 +248,39 @@ async def test_events_without_a_target_can_go_to_a_function(cli, watch):
     assert "--function" in await cli.error("replay", trigger, "--since", "1h", "--yes")
     await cli("replay", trigger, "--since", "1h", "--function", "podwatch", "--yes")
     await trigger.delivered(1, replay_of)
+
+
+async def test_a_replay_to_another_function_holds_up_no_live_event(cli, watch):
+    trigger, hang = await watch(), asyncio.Event()
+    other = function_path(trigger.namespace, "other")
+    await trigger.add("a")
+    await trigger.delivered(1)
+    trigger.router.behave(422, path=other)
+    await cli("replay", trigger, "--since", "1h", "--function", "other", "--yes", "--wait")
+
+    async def hold(_):
+        await hang.wait()
+
+    trigger.router.behave(hold, path=other)
+    await cli("dead", "retry", trigger, "--all", "--yes")
+    await trigger.router.wait_for(2, path=other)
+    await trigger.change("a", 1)
+    await trigger.delivered(2)
+    hang.set()
+    await cli.status(trigger, deadLetters=0)
+
+
+async def test_a_replay_that_names_the_triggers_own_function_takes_turns(cli, watch):
+    trigger = await watch()
+    trigger.behave(Answer(delay=0.05))
+    await trigger.add("a")
+    await trigger.change("a", *range(1, 20))
+    await trigger.delivered(1)
+    own = trigger.manifest["metadata"]["name"]
+    await cli("pause", trigger)
+    await cli("replay", trigger, "--since", "1h", "--function", own, "--yes")
+    await trigger.change("a", *range(20, 30))
+    await cli("resume", trigger)
+    await trigger.delivered(30, lambda request: not replay_of(request))
+    calls = await trigger.delivered(31)
+    assert all(earlier.answered <= later.time for earlier, later in pairwise(calls))
