@@ -48,6 +48,7 @@ class Connection:
                     url,
                     name=name,
                     allow_reconnect=False,
+                    skip_subject_validation=True,  # `schemas.subjects` makes every token safe
                     connect_timeout=CONNECT_TIMEOUT,
                     # Writers bound the buffer themselves. With bounds of its own the client
                     # waits for room, even on a lost connection, and swallows a cancellation.

@@ -83,7 +83,7 @@ class LogWriter:
         record.epoch, record.seq, record.time = self._epoch, self._sent, time.time()
         if type(record) is Change:
             size, record.events = len(body) + EVENT_OVERHEAD, index.end.events + 1
-            subject = f"{self.log.subject}.event.{record.type.value}"
+            subject = f"{self.log.subject}.event.{record.type}"
             headers = records.as_event(self.log.info, record, b"").headers()
         else:
             size, record.events = len(body) + NOTE_OVERHEAD, index.end.events
