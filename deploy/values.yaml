@@ -50,7 +50,7 @@ bridge:
   # For each trigger, in Mi, Gi or Ti. Together they must fit in nats.storage.size.
   maxBytes: 1Gi
   resources:
-    requests: {cpu: 100m, memory: 192Mi}
+    requests: {cpu: 100m, memory: 224Mi}
     limits: {memory: 768Mi}
   extraArgs: []
   extraEnv: []
@@ -70,7 +70,7 @@ relay:
   # How long requests in flight may finish at a stop. The pod's grace period follows it.
   drainSeconds: 25
   resources:
-    requests: {cpu: 100m, memory: 192Mi}
+    requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 768Mi}
   # Such as [--retry-for=1h].
   extraArgs: []
@@ -103,7 +103,7 @@ nats:
   # How often confirmed writes go to disk: `always`, or such as 10s. NATS' own default is 2m.
   syncInterval: ""
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 512Mi}
     limits: {memory: 2Gi}
   # Keep GOMEMLIMIT at about four fifths of the limit, so that NATS collects before it is killed.
   extraEnv:

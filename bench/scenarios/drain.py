@@ -40,9 +40,21 @@ async def slow(lab: Lab) -> Result:
                 if at_once > CONCURRENCY:
                     raise BenchError(f"{name} sent {at_once} requests at once")
                 lab.record(result, name, {key: figures[key] for key in (RATE, STEADY_RATE)})
+        lab.record(result, "its relay, after the list", {STEADY_RATE: await _after_list(lab, pods)})
     share = result.median(PRODUCT, STEADY_RATE) / result.median(CEILING, STEADY_RATE)
     result.expect("rate from the first POST, % of the ceiling's", 100 * share, "at least", 90)
     return result
+
+
+async def _after_list(lab: Lab, pods: Pods) -> float:
+    """The rate while the API server, the bridge and NATS' writes leave the cores to the relay."""
+    async with await lab.product(pods, SLOW_SECONDS) as product:
+        product.relay.freeze()
+        await product.begin()
+        await product.wait_stored(pods.count)
+        product.relay.thaw()
+        tally = await product.function.wait_for(pods.count)
+    return (pods.count - 1) / (tally.last - tally.first)
 
 
 async def measure(name: str, side: Side, pods: Pods) -> dict[str, dict[str, float]]:
