@@ -143,7 +143,7 @@ class Lanes:
             stored = min(stored, now)  # the bridge has another clock
             lane.quiet_at = 0 if item.type is EventType.DELETED else stored + period
             lane.overdue_at = min(lane.overdue_at, stored + LONGEST_DEBOUNCE * period)
-        if known is None or (period and lane.stage in (Stage.FRESH, Stage.RESTING)):
+        if known is None or (period and lane.stage in (Stage.FRESH, Stage.RETRY, Stage.RESTING)):
             self._place(lane, now)
         elif lane.stage is Stage.ENDED:
             self._queued_behind_end = True

@@ -98,6 +98,15 @@ def test_a_debounce_waits_for_quiet_but_not_for_ever():
     assert next_send(lanes, 150).seq == seq
 
 
+def test_a_retry_that_is_due_does_not_take_a_newer_event_early():
+    lanes = lanes_with(MODIFIED, latest_only=True, debounce=5)
+    lanes.retry(next_send(lanes, 105), UNAVAILABLE, 105)
+    lanes.wake(110)
+    lanes.admit("a", Item(2, MODIFIED), 110, 110)
+    assert next_send(lanes, 114) is None
+    assert next_send(lanes, 115).seq == 2
+
+
 def test_a_deletion_ends_a_debounce():
     lanes = lanes_with(MODIFIED, latest_only=True, debounce=5)
     lanes.admit("a", Item(2, DELETED), 101, 101)
