@@ -18,14 +18,20 @@ from kubecourier.bridge.worker import Worker
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.client import Broker
 from kubecourier.broker.members import Members
+from kubecourier.broker.writer import SOUND_REPLICAS
 from kubecourier.schemas.state import Member
 from kubecourier.schemas.triggers import Ref
 from kubecourier.service import tracing
 from kubecourier.service.health import Health
+from kubecourier.service.logs import log
 from kubecourier.service.runtime import CannotStart, serving
 from kubecourier.service.tasks import Crew, Pending, alongside
 
 EVERY_TRIGGER = ""
+OLD_CLUSTER = (
+    "a NATS cluster of this release can lose events after a node has been frozen: "
+    f"upgrade to {'.'.join(map(str, SOUND_REPLICAS))} or later"
+)
 
 
 async def serve(settings: Settings) -> None:
@@ -76,7 +82,15 @@ class Bridge:
 
     async def run(self, stop: asyncio.Event) -> None:
         context, health = self._context, self._health
-        async with alongside(context.broker.run(health.check("nats"))):
+        report = health.check("nats")
+
+        def connected(trouble: str) -> None:
+            report(trouble)
+            replicated = context.settings.stream_replicas > 1
+            if not trouble and replicated and context.broker.connection.version < SOUND_REPLICAS:
+                log.warning(OLD_CLUSTER)
+
+        async with alongside(context.broker.run(connected)):
             async with alongside(
                 context.catalog.run(health.check("catalog"), context.settings.stream_replicas),
                 context.members.run(),

@@ -69,6 +69,7 @@ class Log:
         )
         log = cls(stream, described)
         await stream.scale(described, replicas)
+        log.replicas = max(log.replicas, replicas)
         return log
 
     async def state(self) -> StreamState:

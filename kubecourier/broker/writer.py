@@ -39,6 +39,9 @@ from kubecourier.schemas.records import (
 HEADER_ROOM = 4096
 # What all writers together may have unconfirmed. Beyond it each has one record in flight.
 SHARED_BYTES = 4 << 20
+# The oldest NATS that was seen to keep a stream's replicas alike. On 2.9 a node that restarts can
+# store a record that was refused for being ahead of its turn, so none is sent ahead there.
+SOUND_REPLICAS = (2, 10, 29)
 
 
 class LogWriter:
@@ -47,6 +50,8 @@ class LogWriter:
         self.index = index
         self._connection = log.stream.broker.connection
         self._room = self._connection.max_payload - HEADER_ROOM
+        sound = log.replicas == 1 or self._connection.version >= SOUND_REPLICAS
+        self._depth = PIPELINE if sound else 1
         self._epoch = secrets.token_hex(6)
         self._sent = last_seq
         self._unconfirmed: deque[int] = deque()  # their sizes
@@ -73,7 +78,8 @@ class LogWriter:
             record.size = len(body)
             if len(body) > self._room:
                 record.parts, body = await self.append_parts(body), b""
-        if len(self._unconfirmed) >= PIPELINE or self._connection.unconfirmed_bytes > SHARED_BYTES:
+        crowded = self._connection.unconfirmed_bytes > SHARED_BYTES
+        if crowded or len(self._unconfirmed) >= self._depth:
             await self._await_confirmations(leaving=len(self._unconfirmed) // 2)
         if self._failure:
             raise self._failure
