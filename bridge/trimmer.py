@@ -205,6 +205,12 @@ class Trimmer:
                         entry = objects.get(record.key)
                         if entry and entry.seq == record.seq:
                             await self._note(record, data, entry.last_event)
+        # A consumer's replica can lack records. None may go on its word alone.
+        for key in [key for key, entry in objects.items() if entry.seq < cut]:
+            async with self.writing:
+                entry = objects.get(key)
+                if entry and entry.seq < cut and (found := await self._log.body(entry.seq)):
+                    await self._note(*found, entry.last_event)
 
     async def _note(self, record: Stored, data: bytes, last_event: int) -> None:
         if event := await self._log.event(record, data):

@@ -80,6 +80,29 @@ async def test_a_trim_makes_no_void_record_count(courier, objects):
     await trigger.got_everything()
 
 
+async def test_a_trim_keeps_a_last_state_that_reading_passes_over(courier, objects):
+    trigger = await courier.watch(objects)
+    created = await objects.create("a")
+    [added] = await trigger.news()
+    await courier.bridge.kill()
+    log = await trigger.log()
+    async with writing(log) as writer:
+        # The snapshot names a record that readers skip, as on a replica that lacks its epoch.
+        state, body = await log.body(writer.index.objects[f"{objects.namespace}/a"].seq)
+    state.seq = writer.index.end.seq + 1
+    await courier.broker.store(f"{log.subject}.note", body, {HEADER: encode(state)})
+    async with writing(log) as writer:
+        writer.index.objects[state.key].seq = state.seq
+        await writer.snapshot()
+    await courier.bridge.start()
+    await trigger.mark()
+    await trimmed_past(trigger, courier.router.received(path=trigger.path)[-1])
+    async with courier.gap(objects):
+        await objects.delete("a")
+    [deleted] = await trigger.news()
+    assert (added.json, deleted.json) == (created, created)
+
+
 async def test_delivered_events_give_way_to_new_ones(courier, objects):
     trigger = await courier.watch(objects)
     await objects.create("a", 20_000)
