@@ -13,13 +13,13 @@ import pytest
 import yaml
 
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.api_proxy import ApiProxy
-from kubecourier.sandbox.containers import ContainerControlPlane, ContainerNats
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube, KubeError
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
+from tests.harness.api_proxy import ApiProxy
+from tests.harness.containers import ContainerControlPlane, ContainerNats
 
 SHARED_SERVERS = {
     "processes": (ControlPlane, NatsServer),

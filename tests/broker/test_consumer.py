@@ -10,9 +10,9 @@ from kubecourier.broker import consumer as consumers
 from kubecourier.broker.client import Reply
 from kubecourier.broker.errors import BrokerError, ConsumerLost, LogChanged
 from kubecourier.broker.stream import Stream
-from kubecourier.sandbox.proxy import TcpProxy
 from kubecourier.schemas.records import Position
 from tests.broker.helpers import write
+from tests.harness.proxy import TcpProxy
 from tests.support import eventually
 
 

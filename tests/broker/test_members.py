@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from kubecourier.broker import members as membership
 from kubecourier.broker.members import Members, census, owner
-from kubecourier.sandbox.proxy import TcpProxy
 from kubecourier.schemas.state import Member
 from tests.broker.helpers import TRIGGER, newer, running
+from tests.harness.proxy import TcpProxy
 from tests.support import eventually
 
 TRIGGERS = [replace(TRIGGER, name=f"trigger-{number}") for number in range(100)]

@@ -10,11 +10,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from functools import partial
 from typing import NamedTuple
 
-from kubecourier.sandbox.api_proxy import error_event, status_answer
 from kubecourier.sandbox.router import ROUTE_MISS
 from kubecourier.sandbox.web import Answer
 from tests.chaos.checker import TIMEOUT
 from tests.chaos.stage import PATIENCE
+from tests.harness.api_proxy import error_event, status_answer
 from tests.support import eventually
 
 # Long enough for a client to give up on NATS, and for replicas to give up on one another.

@@ -15,7 +15,6 @@ from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube
 from kubecourier.sandbox.nats import NatsCluster, NatsServer
-from kubecourier.sandbox.proxy import TcpProxy
 from kubecourier.sandbox.services import COMMAND, Bridge, Relay
 from tests.chaos.checker import TIMEOUT
 from tests.chaos.function import Door, Function
@@ -23,6 +22,7 @@ from tests.chaos.history import Freeze, History
 from tests.chaos.tap import Tap
 from tests.chaos.triggers import NAMESPACE
 from tests.chaos.writers import Writers
+from tests.harness.proxy import TcpProxy
 from tests.support import condition
 
 ROOT = Path(__file__).parents[2]

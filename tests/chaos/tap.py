@@ -6,9 +6,9 @@ import time
 from aiohttp import web
 from yarl import URL
 
-from kubecourier.sandbox.api_proxy import ApiProxy, error_event, status_answer
 from tests.chaos.history import Relist
 from tests.chaos.writers import SERVICES
+from tests.harness.api_proxy import ApiProxy, error_event, status_answer
 
 
 class Tap(ApiProxy):

@@ -10,10 +10,10 @@ import yaml
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.kube import Kube
-from kubecourier.sandbox.proxy import TcpProxy
 from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
 from tests.delivery.courier import events, labelled, settings
+from tests.harness.proxy import TcpProxy
 from tests.support import condition, eventually
 
 

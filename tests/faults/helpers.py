@@ -15,9 +15,9 @@ from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
 from kubecourier.broker.options import NatsOptions
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.api_proxy import ApiProxy, status_answer
 from kubecourier.sandbox.router import Router, function_path
 from kubecourier.sandbox.services import Bridge, Relay
+from tests.harness.api_proxy import ApiProxy, status_answer
 from tests.support import condition, eventually
 
 # Of Fission's four kinds the plainest: each write is one event, and a deletion is no more.

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.api_proxy import status_answer
-from kubecourier.sandbox.proxy import TcpProxy
 from tests.faults.helpers import FEW_LINES, says
+from tests.harness.api_proxy import status_answer
+from tests.harness.proxy import TcpProxy
 from tests.support import eventually
 
 

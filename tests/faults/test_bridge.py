@@ -6,10 +6,10 @@ import re
 import aiohttp
 
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.api_proxy import status_answer
 from kubecourier.sandbox.router import function_path
 from kubecourier.sandbox.services import Bridge
 from tests.faults.helpers import Gate, types
+from tests.harness.api_proxy import status_answer
 from tests.support import eventually
 
 

@@ -5,9 +5,9 @@ import json
 import aiohttp
 import pytest
 
-from kubecourier.sandbox.api_proxy import JSON, error_event, status_answer
 from kubecourier.sandbox.web import Answer
 from tests.faults.helpers import GONE, Gate, step_of, types
+from tests.harness.api_proxy import JSON, error_event, status_answer
 from tests.support import eventually
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from kubecourier.cli import main, terminal
 from kubecourier.operations.diagnosis import NEXT_STEPS
-from kubecourier.sandbox.proxy import TcpProxy
 from kubecourier.schemas.conditions import Reason
+from tests.harness.proxy import TcpProxy
 from tests.operator import reference
 from tests.operator.helpers import ON_A_TRIGGER, Cli
 

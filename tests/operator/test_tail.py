@@ -16,7 +16,7 @@ import kubecourier
 from kubecourier.operations import history
 from kubecourier.operations.store import Store
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.proxy import TcpProxy
+from tests.harness.proxy import TcpProxy
 from tests.operator import reference
 from tests.operator.helpers import ESCAPES, ON_A_TRIGGER, assert_harmless
 from tests.support import eventually

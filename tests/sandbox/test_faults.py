@@ -7,12 +7,12 @@ import aiohttp
 import pytest
 
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.api_proxy import error_event, status_answer
 from kubecourier.sandbox.kube import Kube, KubeError
 from kubecourier.sandbox.ports import HOST
-from kubecourier.sandbox.proxy import TcpProxy
 from kubecourier.sandbox.router import ROUTE_MISS
 from kubecourier.sandbox.web import Answer
+from tests.harness.api_proxy import error_event, status_answer
+from tests.harness.proxy import TcpProxy
 from tests.support import eventually
 
 
