@@ -14,7 +14,7 @@ from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.triggers import Ref
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 from kubecourier.service.tasks import wait
 
 TYPES = ("Subscribed", "Ready", "Delivering")
@@ -63,7 +63,9 @@ class Conditions:
                 backoff.reset()
             except ApiError as error:
                 if error.status >= 400 and not backoff.failures:
-                    log.warning("cannot write conditions", trigger=str(self._ref), cause=str(error))
+                    logger.warning(
+                        "cannot write conditions", trigger=str(self._ref), cause=str(error)
+                    )
                 await asyncio.sleep(max(backoff.next(), error.retry_after))
                 self.stale.set()
 

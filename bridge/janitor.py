@@ -14,7 +14,7 @@ from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import TriggerError
 from kubecourier.schemas.state import TriggerRecord
 from kubecourier.schemas.triggers import Ref
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 from kubecourier.service.tasks import Pending
 
 AT_ONCE = 16
@@ -77,7 +77,7 @@ class Janitor:
                 # Trimming writes before it frees, so this is an operator's only way to make room.
                 await self._delete_events(ref.uid)
                 raise
-            log.info("the trigger was deleted", trigger=str(ref))
+            logger.info("the trigger was deleted", trigger=str(ref))
 
     async def _remove(self, record: TriggerRecord) -> None:
         tables, uid = self._context.catalog.tables, record.ref.uid
@@ -89,7 +89,7 @@ class Janitor:
         for table in (tables.controls, tables.reports, tables.triggers):
             await table.update(uid, lambda _: None)
             await table.erase(uid)
-        log.info("removed a deleted trigger's log", trigger=str(record.ref))
+        logger.info("removed a deleted trigger's log", trigger=str(record.ref))
 
     async def _delete_events(self, uid: str) -> None:
         broker = self._context.broker

@@ -20,7 +20,7 @@ from kubecourier.schemas.fission import ANNOTATION
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.triggers import Kind, Manifest, Ref
 from kubecourier.service.health import Health
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 
 AWAIT_CRD = 2.0
 
@@ -121,7 +121,7 @@ class Roster:
             except ApiError as error:
                 if error.status == 404:
                     if not missing:
-                        log.info("this kind's CRD is not installed yet", kind=kind.name)
+                        logger.info("this kind's CRD is not installed yet", kind=kind.name)
                     version, missing, pause = "", True, AWAIT_CRD
                     report("")
                 else:

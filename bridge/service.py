@@ -23,7 +23,7 @@ from kubecourier.schemas.state import Member
 from kubecourier.schemas.triggers import Ref
 from kubecourier.service import tracing
 from kubecourier.service.health import Health
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 from kubecourier.service.runtime import CannotStart, serving
 from kubecourier.service.tasks import Crew, Pending, alongside
 
@@ -88,7 +88,7 @@ class Bridge:
             report(trouble)
             replicated = context.settings.stream_replicas > 1
             if not trouble and replicated and context.broker.connection.version < SOUND_REPLICAS:
-                log.warning(OLD_CLUSTER)
+                logger.warning(OLD_CLUSTER)
 
         async with alongside(context.broker.run(connected)):
             async with alongside(

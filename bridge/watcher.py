@@ -19,7 +19,7 @@ from kubecourier.bridge.source import BOOKMARK, Page, Seen, Source, at_or_before
 from kubecourier.schemas.conditions import Reason, TriggerError
 from kubecourier.schemas.records import Forgotten, Listing, Resume
 from kubecourier.schemas.triggers import Ref, Scope, Spec
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 
 # A watch can open well and then report an error. After a failure, one must last this long.
 PROBATION = 0.25
@@ -62,7 +62,7 @@ class Watcher:
                 await source.check_resumable(self._index.resume)
                 await self._follow(source, subscribed)
             except Gone as gone:
-                log.info("listing again", trigger=str(self._trigger.ref), cause=gone.detail)
+                logger.info("listing again", trigger=str(self._trigger.ref), cause=gone.detail)
         async with self._context.lists.take():
             await self._list(scope, source, await self._leave_old_scope(source))
         await self._follow(source, subscribed)

@@ -27,7 +27,7 @@ from kubecourier.schemas.conditions import Problem, Reason, TriggerError
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.state import TriggerRecord
 from kubecourier.schemas.triggers import Spec
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 from kubecourier.service.metrics import Series
 from kubecourier.service.tasks import alongside, problem_of, wait
 
@@ -213,11 +213,11 @@ class Worker:
         if self._verdict == before:
             return
         if problem is None and (before is None or before.problem):
-            log.info("watching", trigger=str(self._ref))
+            logger.info("watching", trigger=str(self._ref))
         elif problem and not (
             before and before.problem and before.problem.reason == problem.reason
         ):
-            log.warning(
+            logger.warning(
                 "not watching", trigger=str(self._ref), reason=problem.reason, cause=problem.message
             )
         if (

@@ -24,7 +24,7 @@ from kubecourier.schemas.events import Event
 from kubecourier.schemas.expressions import ExpressionError
 from kubecourier.schemas.state import Letter
 from kubecourier.service.allowance import Allowance
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 
 T = TypeVar("T")
 
@@ -50,7 +50,9 @@ class Courier:
         old = orders.spec.sends_old_object
         event = await self._insist(lambda: track.event(send.seq, old=old))
         if event is None or sender is None:
-            log.warning("an event has been removed from NATS", trigger=self._trigger, seq=send.seq)
+            logger.warning(
+                "an event has been removed from NATS", trigger=self._trigger, seq=send.seq
+            )
             lanes.finish(send)
             return None
         if send.doomed:
@@ -148,7 +150,7 @@ class Courier:
         letters = Letters(self._context.broker, self._log.info.trigger.uid)
         await self._insist(lambda: letters.bury(letter, self._log.replicas))
         self.buried += 1
-        log.warning("dead letter", trigger=self._trigger, id=letter.id, cause=letter.error)
+        logger.warning("dead letter", trigger=self._trigger, id=letter.id, cause=letter.error)
 
     async def _insist(self, operation: Callable[[], Awaitable[T]]) -> T:
         backoff = Backoff(longest=4)
@@ -159,5 +161,7 @@ class Courier:
                 raise
             except BrokerError as error:
                 if backoff.failures == 3:
-                    log.warning("an event waits for NATS", trigger=self._trigger, cause=str(error))
+                    logger.warning(
+                        "an event waits for NATS", trigger=self._trigger, cause=str(error)
+                    )
                 await self._context.broker.pause(backoff.next())

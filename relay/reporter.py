@@ -17,7 +17,7 @@ from kubecourier.relay.metrics import Meters
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.state import Report
 from kubecourier.schemas.triggers import Ref
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 from kubecourier.service.tasks import wait
 
 # Trouble that is over within this time is not reported.
@@ -35,10 +35,10 @@ async def publish(context: Context, trigger: Ref, report: Report) -> None:
     await context.catalog.tables.reports.update(trigger.uid, lambda _: report)
     if not report.problem:
         if before.problem:
-            log.info("delivering again", trigger=str(trigger))
+            logger.info("delivering again", trigger=str(trigger))
     elif not before.problem or before.problem.reason != report.problem.reason:
         reason, cause = report.problem.reason, report.problem.message
-        log.warning("not delivering", trigger=str(trigger), reason=reason, cause=cause)
+        logger.warning("not delivering", trigger=str(trigger), reason=reason, cause=cause)
 
 
 class Reporter:

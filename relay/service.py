@@ -20,7 +20,7 @@ from kubecourier.relay.worker import Worker
 from kubecourier.schemas.state import Member
 from kubecourier.service import tracing
 from kubecourier.service.health import Health
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 from kubecourier.service.runtime import CannotStart, serving
 from kubecourier.service.tasks import Crew, Pending, alongside
 
@@ -108,7 +108,7 @@ class Relay:
         context, worker = self._context, self._crew.workers.get(uid)
         record, control = context.catalog.triggers.get(uid), context.catalog.controls.get(uid)
         if refusal := context.catalog.refused.get(uid):
-            log.warning("not delivering", reason=refusal.reason, cause=refusal.message)
+            logger.warning("not delivering", reason=refusal.reason, cause=refusal.message)
         if refusal or not record or not record.spec or not record.log or record.deleted:
             if worker:
                 self._crew.cancel(uid)
@@ -132,14 +132,14 @@ class Relay:
         while True:
             try:
                 if self._context.outlets.endpoints.refresh():
-                    log.info("read the endpoints")
+                    logger.info("read the endpoints")
                     self._review_all()
                 report(fault := "")
             except EndpointsError as error:
                 if not self._health.passes("endpoints"):
                     report(str(error))
                 elif fault != str(error):
-                    log.warning("keeping the last good endpoints", cause=str(error))
+                    logger.warning("keeping the last good endpoints", cause=str(error))
                 fault = str(error)
             ENDPOINTS_BROKEN.set(bool(fault))
             if not self._context.settings.endpoints:

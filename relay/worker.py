@@ -24,7 +24,7 @@ from kubecourier.schemas.conditions import TriggerError
 from kubecourier.schemas.records import Position
 from kubecourier.schemas.state import Control, Cursor, Progress, Report
 from kubecourier.schemas.triggers import Ref, Spec
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 from kubecourier.service.tasks import alongside, problem_of, wait
 
 # Beyond the drain itself, for the last owner's commit.
@@ -116,7 +116,7 @@ class Worker:
 
     async def _recover_from(self, error: Exception) -> None:
         problem = problem_of(error, self._trigger)
-        log.debug("starting over", trigger=str(self._trigger), cause=problem.message)
+        logger.debug("starting over", trigger=str(self._trigger), cause=problem.message)
         if self._backoff.failures > 2 or not isinstance(error, BrokerError):
             known = self._context.catalog.reports.get(self._trigger.uid, Report())
             with suppress(TriggerError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 
 STARTING = "starting"
 
@@ -24,9 +24,9 @@ class Health:
             self._troubles[name] = trouble
             # One cause troubles several parts. The first to be checked speaks for them.
             if self.trouble not in ("", STARTING, shown):
-                log.warning("not ready", cause=self.trouble)
+                logger.warning("not ready", cause=self.trouble)
             elif not self.trouble:
-                log.info("ready")
+                logger.info("ready")
             self.changed()
 
         return report

@@ -10,7 +10,7 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 
 LogFormat: TypeAlias = Literal["auto", "json", "text"]
 
-log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+logger: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
 class _Limiter:
@@ -38,7 +38,7 @@ class _Limiter:
 
 class _Libraries(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        log.warning("a library complains", reason=record.name, message=record.getMessage()[:500])
+        logger.warning("a library complains", reason=record.name, message=record.getMessage()[:500])
 
 
 def configure(format: LogFormat = "auto", level: str = "info") -> None:

@@ -14,7 +14,7 @@ import uvloop
 from aiohttp import web
 
 from kubecourier.service.health import Health
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 
 
 class CannotStart(Exception):
@@ -73,7 +73,7 @@ def _stop_on_signal() -> asyncio.Event:
     def handle(number: int) -> None:
         if stop.is_set():
             os._exit(128 + number)  # asked twice. All state is in NATS, so this is safe too
-        log.info("stopping")
+        logger.info("stopping")
         stop.set()
 
     for number in (signal.SIGTERM, signal.SIGINT):

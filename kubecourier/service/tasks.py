@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 from kubecourier.schemas.conditions import Problem, Reason, TriggerError
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 
 W = TypeVar("W")
 
@@ -124,7 +124,7 @@ def problem_of(error: Exception, trigger: object) -> Problem:
     """Say what stopped a trigger. Even a bug must stop only that one."""
     if isinstance(error, TriggerError):
         return error.problem
-    log.error("unexpected error", trigger=str(trigger), exc_info=error)
+    logger.error("unexpected error", trigger=str(trigger), exc_info=error)
     return Problem(
         Reason.INTERNAL_ERROR.value,
         f"a bug in kubecourier ({type(error).__name__}): please report it, with the log",

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kubecourier import __version__
-from kubecourier.service.logs import log
+from kubecourier.service.logs import logger
 
 _SWITCHES = ("EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT", "TRACES_EXPORTER")
 
@@ -66,9 +66,9 @@ def from_environment(service: str) -> Tracer | None:
     ):
         return None
     if os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf") != "http/protobuf":
-        log.warning("traces are sent as http/protobuf: point the endpoint at that port, 4318")
+        logger.warning("traces are sent as http/protobuf: point the endpoint at that port, 4318")
     try:
         return Tracer(service)
     except ImportError:
-        log.warning("tracing is asked for but not installed: install kubecourier's otel extra")
+        logger.warning("tracing is asked for but not installed: install kubecourier's otel extra")
         return None
