@@ -2,10 +2,10 @@
 
 import msgspec
 
+from kubecourier.cel.expressions import Expression
 from kubecourier.schemas import paths
 from kubecourier.schemas.changes import same
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.expressions import Expression
 from kubecourier.schemas.triggers import Filter
 
 _DELETION = ("metadata", "deletionTimestamp")

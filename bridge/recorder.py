@@ -12,12 +12,12 @@ from kubecourier.bridge.filters import Filters
 from kubecourier.bridge.source import Seen
 from kubecourier.bridge.trimmer import Trimmer
 from kubecourier.broker.writer import LogWriter
+from kubecourier.cel.expressions import ExpressionError
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.expressions import ExpressionError
 from kubecourier.schemas.index import Entry
 from kubecourier.schemas.records import Change, Forgotten, Record, State
 from kubecourier.schemas.triggers import Spec
-from kubecourier.service.allowance import Allowance
+from kubecourier.service.cpu_budget import CpuBudget
 from kubecourier.service.metrics import Series
 
 # Recovery reads a snapshot and then at most this many records, or a quarter as many as objects.
@@ -40,7 +40,7 @@ class Recorder:
         self._trimmer = trimmer
         self._warn = warn
         self._filters = Filters(spec.filter)
-        self._allowance = Allowance(writer.log.info.trigger.namespace)
+        self._cpu_budget = CpuBudget(writer.log.info.trigger.namespace)
         self._untargeted = spec.target is None
         self._copies_old = spec.sends_old_object
         self._needs_old = self._copies_old or self._filters.needs_old
@@ -152,7 +152,7 @@ class Recorder:
     async def _admits(self, type: EventType, body: bytes, old: bytes | None) -> bool:
         if self._when_errors is None:
             return self._filters.admits(type, body, old)
-        async with self._allowance.spend():
+        async with self._cpu_budget.spend():
             try:
                 return self._filters.admits(type, body, old)
             except ExpressionError as error:

@@ -22,6 +22,7 @@ from kubecourier.bridge.watcher import Watcher
 from kubecourier.broker.errors import BrokerError, Conflict, StreamMissing
 from kubecourier.broker.log import Log
 from kubecourier.broker.writer import LogWriter
+from kubecourier.cel.specs import read_spec
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import Problem, Reason, TriggerError
 from kubecourier.schemas.kinds import KINDS
@@ -154,7 +155,7 @@ class Worker:
                     Reason.NAME_CONFLICT,
                     f"an older {rival.ref.kind} has this name: delete one of them",
                 )
-        spec = KINDS[self._ref.kind].parse(self._trigger.manifest)
+        spec = read_spec(KINDS[self._ref.kind], self._trigger.manifest)
         self._targeted = spec.target is not None
         return spec
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
+from kubecourier.cel.expressions import EvaluatorUnavailable, Expression, ExpressionError
 from kubecourier.schemas.changes import ABSENT, Difference, changes, without_secret_values
 from kubecourier.schemas.events import Event, EventType
-from kubecourier.schemas.expressions import EvaluatorUnavailable, Expression, ExpressionError
 
 MAX_LENGTH = 3000  # Slack and Mattermost split or cut a message at about 4,000 characters
 MAX_CHANGES = 10

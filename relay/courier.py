@@ -9,6 +9,7 @@ from typing import TypeVar
 from kubecourier.broker.errors import BrokerError, LogChanged
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
+from kubecourier.cel.expressions import ExpressionError
 from kubecourier.relay import clock
 from kubecourier.relay.answers import Answer, Outcome
 from kubecourier.relay.committer import Committer
@@ -21,9 +22,8 @@ from kubecourier.relay.targets import Sender
 from kubecourier.relay.tracks import Track
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.events import Event
-from kubecourier.schemas.expressions import ExpressionError
 from kubecourier.schemas.state import Letter
-from kubecourier.service.allowance import Allowance
+from kubecourier.service.cpu_budget import CpuBudget
 from kubecourier.service.logs import logger
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Courier:
         self._committer = committer
         self._cooldowns = cooldowns
         self._meters = meters
-        self._allowance = Allowance(log.info.trigger.namespace)
+        self._cpu_budget = CpuBudget(log.info.trigger.namespace)
 
     async def carry(self, orders: Orders, track: Track, send: Send) -> Answer | None:
         """Return the answer, if there was a request."""
@@ -121,7 +121,7 @@ class Courier:
     async def _cooldown_key(self, orders: Orders, event: Event) -> str:
         key = f"object {event.key}"
         if orders.cooldown_key:
-            async with self._allowance.spend():
+            async with self._cpu_budget.spend():
                 with suppress(ExpressionError):
                     key = f"key {orders.cooldown_key.text(event.type, event.body, event.old_body)}"
         return key

@@ -6,10 +6,10 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw
 
+from kubecourier.cel.expressions import Expression
 from kubecourier.relay import chat
 from kubecourier.schemas.changes import patch
 from kubecourier.schemas.events import Event
-from kubecourier.schemas.expressions import Expression
 from kubecourier.schemas.triggers import Target
 
 # What the CloudEvents HTTP binding leaves unencoded in a header: printable ASCII but `"` and `%`.

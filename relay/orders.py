@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from kubecourier.cel.expressions import Expression, ExpressionError
 from kubecourier.relay.context import Context
 from kubecourier.relay.lanes import Policy
 from kubecourier.relay.targets import Sender
 from kubecourier.schemas.conditions import InvalidSpec
-from kubecourier.schemas.expressions import Expression, ExpressionError
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.state import Control
 from kubecourier.schemas.triggers import Function, Ref, Spec, Target

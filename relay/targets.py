@@ -20,7 +20,7 @@ from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Function, Target
 from kubecourier.schemas.units import format_duration
-from kubecourier.service.allowance import Allowance
+from kubecourier.service.cpu_budget import CpuBudget
 
 ANSWER_LENGTH = 1000
 
@@ -42,7 +42,7 @@ class Sender:
         self._outlets = outlets
         self._namespace = namespace
         self._formatter = Formatter(target)
-        self._allowance = Allowance(namespace)
+        self._cpu_budget = CpuBudget(namespace)
 
     @property
     def obstacle(self) -> Problem | None:
@@ -66,7 +66,7 @@ class Sender:
             headers["X-Courier-Replay"] = replay
         if self.target.format == "object":
             return event.body, headers
-        async with self._allowance.spend():
+        async with self._cpu_budget.spend():
             body, more = self._formatter.render(event, _delivery_id(event, replay))
         return body, headers | more
 

@@ -1,11 +1,11 @@
 """Reads a WatchTrigger.
 
 The CRD checks most of this at admission, but the one installed may be older or edited, so every
-rule is checked again here. Whether the trigger's namespace is trusted is the bridge's to decide.
+rule is checked again here. Whether the trigger's namespace is trusted is the bridge's to decide,
+and `cel.specs` compiles the expressions.
 """
 
 import re
-from collections.abc import Callable
 from typing import Annotated, cast, get_args
 
 import msgspec
@@ -14,7 +14,6 @@ from msgspec import Meta, Struct, field
 from kubecourier.schemas import paths, selectors, triggers
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.expressions import Expression, ExpressionError
 from kubecourier.schemas.triggers import (
     MAX_CONCURRENCY,
     Cooldown,
@@ -191,7 +190,7 @@ def _filter(spec: _Spec) -> Filter:
         skip_existing=spec.existing == "skip",
         events=tuple(type for type in EventType if type in events),
         on_change=tuple(spec.on_change),
-        when=_expression("spec.when", spec.when, Expression.require_bool),
+        when=spec.when,
     )
 
 
@@ -220,7 +219,7 @@ def _target(target: _Target) -> Target:
         ),
         endpoint=target.endpoint and triggers.dns_label("spec.target.endpoint", target.endpoint),
         format=cast(Format, format),
-        message=_expression("spec.target.message", target.message, Expression.require_text),
+        message=target.message,
     )
 
 
@@ -238,10 +237,7 @@ def _delivery(delivery: _Delivery) -> Delivery:
 
 
 def _cooldown(cooldown: _Cooldown) -> Cooldown:
-    return Cooldown(
-        triggers.duration("spec.delivery.cooldown.for", cooldown.period),
-        _expression("spec.delivery.cooldown.key", cooldown.key, Expression.require_text),
-    )
+    return Cooldown(triggers.duration("spec.delivery.cooldown.for", cooldown.period), cooldown.key)
 
 
 def _duration(name: str, text: str | None, *, zero: bool) -> float | None:
@@ -253,15 +249,6 @@ def _path(name: str, text: str) -> paths.Path:
         return paths.parse(text)
     except ValueError as error:
         raise InvalidSpec(f"{name} has {text[:80]!r}: {error}") from None
-
-
-def _expression(name: str, source: str, require: Callable[[Expression], None]) -> str:
-    try:
-        if source:
-            require(Expression(source))
-    except ExpressionError as error:
-        raise InvalidSpec(f"{name} {error}") from None
-    return source
 
 
 KIND = Kind("WatchTrigger", "kubecourier.io", "watchtriggers", 16, parse)

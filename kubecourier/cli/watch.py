@@ -13,6 +13,7 @@ import yaml
 from rich.text import Text
 
 from kubecourier.bridge.api import Api, ApiError
+from kubecourier.cel.specs import read_spec
 from kubecourier.cli import arguments, options, terminal, watch_create
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.kube import with_api
@@ -89,7 +90,7 @@ async def list_triggers(api: Api, place: Place, everywhere: bool, output: str) -
 def _row(trigger: Manifest) -> list[object]:
     metadata, watches, target = trigger["metadata"], "", None
     try:
-        spec = KINDS[trigger["kind"]].parse(trigger)
+        spec = read_spec(KINDS[trigger["kind"]], trigger)
     except TriggerError:
         watches = "(invalid)"
     else:

@@ -5,6 +5,7 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
+from kubecourier.cel.specs import read_spec
 from kubecourier.operations.errors import OperationError
 from kubecourier.operations.resources import Served
 from kubecourier.schemas import fission, watchtrigger
@@ -66,7 +67,7 @@ class Draft:
         stem = (self.function or self.endpoint or resource.plural)[:50]
         metadata = {"name": self.name or f"{stem}-{secrets.token_hex(3)}", "namespace": namespace}
         general = _manifest(watchtrigger.KIND, metadata, self._spec(namespace, resource))
-        watchtrigger.parse(general)
+        read_spec(watchtrigger.KIND, general)
         if kind is watchtrigger.KIND:
             return [general]
         plain = _for_fission(general, resource)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from kubecourier.bridge.api import Api, ApiError, Params
 from kubecourier.bridge.discovery import Discovery
 from kubecourier.bridge.source import METADATA_ONLY
+from kubecourier.cel.specs import read_spec
 from kubecourier.operations.cluster import name_of
 from kubecourier.schemas import fission
 from kubecourier.schemas.conditions import Reason, TriggerError
@@ -71,7 +72,7 @@ class Checker:
     async def _notes(self, trigger: Manifest) -> AsyncIterator[Note]:
         kind, namespace = KINDS[trigger["kind"]], trigger["metadata"]["namespace"]
         try:
-            spec = kind.parse(trigger)
+            spec = read_spec(kind, trigger)
             resource = await self._discovery.resolve(spec.scope)
         except ApiError:
             raise

@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from kubecourier.schemas import expressions
-from kubecourier.schemas.expressions import EvaluatorUnavailable, Expression, ExpressionError
+from kubecourier.cel import expressions
+from kubecourier.cel.expressions import EvaluatorUnavailable, Expression, ExpressionError
 
 OBJECT = {
     "metadata": {"name": "web", "namespace": "shop", "labels": {"example.com/team": "a"}},

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from kubecourier.bridge.filters import Filters
+from kubecourier.cel.expressions import ExpressionError
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.expressions import ExpressionError
 from kubecourier.schemas.triggers import Filter
 
 ADDED, MODIFIED, DELETED = EventType

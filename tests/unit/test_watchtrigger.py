@@ -7,6 +7,7 @@ import msgspec
 import pytest
 import yaml
 
+from kubecourier.cel.specs import read_spec
 from kubecourier.schemas import watchtrigger
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.events import EventType
@@ -45,8 +46,8 @@ delivery:
 
 
 def parse(**spec):
-    return watchtrigger.parse(
-        {"metadata": {"namespace": "shop"}, "spec": {"resource": "pods"} | spec}
+    return read_spec(
+        watchtrigger.KIND, {"metadata": {"namespace": "shop"}, "spec": {"resource": "pods"} | spec}
     )
 
 
@@ -141,8 +142,10 @@ def test_a_trigger_without_cel_neither_loads_nor_starts_it():
     script = """
 import subprocess, sys
 subprocess.Popen = None
-from kubecourier.schemas.watchtrigger import parse
-parse({"metadata": {"namespace": "shop"}, "spec": {"resource": "pods", "onChange": ["spec"]}})
+from kubecourier.cel.specs import read_spec
+from kubecourier.schemas.watchtrigger import KIND
+spec = {"resource": "pods", "onChange": ["spec"]}
+read_spec(KIND, {"metadata": {"namespace": "shop"}, "spec": spec})
 sys.exit("cel_expr_python" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

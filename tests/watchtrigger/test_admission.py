@@ -6,6 +6,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from kubecourier.cel.specs import read_spec
 from kubecourier.cli import crds
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.binaries import ensure
@@ -215,7 +216,7 @@ async def test_the_crd_and_the_parser_both_refuse(kube, spec, field):
     trigger = watch_trigger("default", **spec)
     assert field in await refusal(kube, trigger)
     with pytest.raises(InvalidSpec, match=field.rpartition(".")[2]):
-        watchtrigger.parse(trigger)
+        read_spec(watchtrigger.KIND, trigger)
 
 
 async def test_the_crd_defaults_nothing(kube):

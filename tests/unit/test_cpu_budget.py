@@ -3,8 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
-from kubecourier.service import allowance
-from kubecourier.service.allowance import Allowance
+from kubecourier.service import cpu_budget
+from kubecourier.service.cpu_budget import CpuBudget
 
 
 async def test_a_namespaces_costly_triggers_take_turns_and_hold_up_no_other(monkeypatch):
@@ -19,9 +19,9 @@ async def test_a_namespaces_costly_triggers_take_turns_and_hold_up_no_other(monk
         async with trigger.spend():
             now += seconds
 
-    monkeypatch.setattr(allowance, "time", SimpleNamespace(monotonic=lambda: now))
-    monkeypatch.setattr(allowance, "asyncio", SimpleNamespace(Lock=asyncio.Lock, sleep=rest))
-    costly = [*(Allowance("shop") for _ in range(20)), Allowance("billing")]
+    monkeypatch.setattr(cpu_budget, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(cpu_budget, "asyncio", SimpleNamespace(Lock=asyncio.Lock, sleep=rest))
+    costly = [*(CpuBudget("shop") for _ in range(20)), CpuBudget("billing")]
     gate.set()
     for trigger in costly:
         await work(trigger, 0.025)
@@ -30,7 +30,7 @@ async def test_a_namespaces_costly_triggers_take_turns_and_hold_up_no_other(monk
 
     waiting = asyncio.gather(*(work(trigger, 0.025) for trigger in costly))
     await asyncio.sleep(0)
-    await work(Allowance("shop"), 0.001)
+    await work(CpuBudget("shop"), 0.001)
     assert rests == [0.225, 0.225]  # one for each namespace
     gate.set()
     await waiting

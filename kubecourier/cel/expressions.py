@@ -18,9 +18,9 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from kubecourier.schemas import evaluator
+from kubecourier.cel import evaluator
+from kubecourier.cel.evaluator import Reply, Request
 from kubecourier.schemas.conditions import Reason, TriggerError
-from kubecourier.schemas.evaluator import Reply, Request
 
 MAX_LENGTH = 4096
 

@@ -15,7 +15,7 @@ MEMORY = 0.75
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-class Allowance:
+class CpuBudget:
     """One trigger's. A namespace's costly triggers take turns, and so share a tenth of the time."""
 
     def __init__(self, namespace: str) -> None:

@@ -1,0 +1,1 @@
+"""CEL expressions, and the child process that evaluates them."""

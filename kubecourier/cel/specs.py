@@ -1,0 +1,26 @@
+"""Reads a trigger's manifest, and also compiles its expressions, which `schemas` cannot do."""
+
+from collections.abc import Callable
+
+from kubecourier.cel.expressions import Expression, ExpressionError
+from kubecourier.schemas.conditions import InvalidSpec
+from kubecourier.schemas.triggers import Kind, Manifest, Spec
+
+
+def read_spec(kind: Kind, manifest: Manifest) -> Spec:
+    """Return the trigger's spec, or raise a TriggerError that names the field at fault."""
+    spec = kind.parse(manifest)
+    _check("spec.when", spec.filter.when, Expression.require_bool)
+    if spec.target:
+        _check("spec.target.message", spec.target.message, Expression.require_text)
+    if cooldown := spec.delivery.cooldown:
+        _check("spec.delivery.cooldown.key", cooldown.key, Expression.require_text)
+    return spec
+
+
+def _check(field: str, source: str, require: Callable[[Expression], None]) -> None:
+    try:
+        if source:
+            require(Expression(source))
+    except ExpressionError as error:
+        raise InvalidSpec(f"{field} {error}") from None
