@@ -32,6 +32,7 @@ class Reason(StrEnum):
     FUNCTION_NOT_FOUND = "FunctionNotFound"
     THROTTLED = "Throttled"
     FAILING = "DeliveryFailing"
+    BRIDGE_CONFLICT = "BridgeConflict"  # two installations write this trigger's conditions
 
 
 class Problem(Struct, frozen=True):

@@ -76,7 +76,8 @@ class LogWriter:
     async def append(self, record: Record, body: bytes = b"") -> None:
         if isinstance(record, Stored):
             record.size = len(body)
-            if len(body) > self._room:
+            # The record's header holds the object's name, which some kinds let be very long.
+            if len(body) + 2 * len(record.key.encode()) > self._room:
                 record.parts, body = await self.append_parts(body), b""
         crowded = self._connection.unconfirmed_bytes > SHARED_BYTES
         if crowded or len(self._unconfirmed) >= self._depth:

@@ -18,11 +18,13 @@ from kubecourier.cli.arguments import Place, place_options
 from kubecourier.operations.errors import OperationError
 from kubecourier.operations.store import Store
 from kubecourier.schemas.conditions import TriggerError
+from kubecourier.schemas.nesting import RECURSION_LIMIT
 
 AsyncCommand: TypeAlias = Callable[..., Awaitable[None]]
 
 
 def run(work: Coroutine[Any, Any, None]) -> None:
+    sys.setrecursionlimit(RECURSION_LIMIT)
     try:
         asyncio.run(work)
     except BaseException as raised:

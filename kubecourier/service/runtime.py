@@ -5,6 +5,7 @@ import gc
 import os
 import resource
 import signal
+import sys
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -13,6 +14,7 @@ import prometheus_client
 import uvloop
 from aiohttp import web
 
+from kubecourier.schemas.nesting import RECURSION_LIMIT
 from kubecourier.service.health import Health
 from kubecourier.service.logs import logger
 
@@ -26,6 +28,7 @@ def run(service: Coroutine[Any, Any, None]) -> None:
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    sys.setrecursionlimit(RECURSION_LIMIT)
     # Events make many short-lived objects and few cycles, and what is imported stays for ever.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -1,0 +1,38 @@
+"""Deeply nested JSON. The API server admits 10,000 levels, and decoders recurse for each."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Enough for the deepest object. Python 3.12 and 3.13 have a lower limit of their own for C code,
+# which cannot be raised.
+RECURSION_LIMIT = 12_000
+# How many levels are kept of an object that is too deep for this Python all the same.
+KEPT_LEVELS = 500
+
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
+
+
+def decode_any_depth(decode: Callable[[bytes], T], document: bytes) -> T:
+    """Decode a document whole if that is possible, and else without its deepest levels."""
+    try:
+        return decode(document)
+    except RecursionError:
+        return decode(_flatten(document))
+
+
+def _flatten(document: bytes) -> bytes:
+    """Return the JSON with null in place of everything below KEPT_LEVELS."""
+    pieces, depth, kept_from = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(document):
+        if token[0] in (b"[", b"{"):
+            depth += 1
+            if depth == KEPT_LEVELS + 1:
+                pieces += [document[kept_from : token.start()], b"null"]
+        elif token[0] in (b"]", b"}"):
+            if depth == KEPT_LEVELS + 1:
+                kept_from = token.end()
+            depth -= 1
+    return b"".join([*pieces, document[kept_from:]])
