@@ -3,12 +3,11 @@
 import os
 import platform
 import re
-import subprocess
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from kubecourier.sandbox.binaries import ensure
+from kubecourier.sandbox.binaries import ensure, version_of
 
 
 async def describe() -> str:
@@ -17,15 +16,9 @@ async def describe() -> str:
     software = [
         f"Python {platform.python_version()}",
         f"kopf {version('kopf')}",
-        *(f"{name} {_version(program)}" for name, program in programs.items()),
+        *[f"{name} {await version_of(program)}" for name, program in programs.items()],
     ]
     return (
         f"on {datetime.now(UTC):%Y-%m-%d}, on {len(os.sched_getaffinity(0))} cores of "
         f"{model[1] if model else platform.machine()}, with {', '.join(software)}"
     )
-
-
-def _version(program: Path) -> str:
-    said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-    found = re.search(r"\d+\.\d+\.\d+", said)
-    return found[0] if found else "(version unknown)"

@@ -4,6 +4,7 @@ A worker's tests share one control plane and one NATS, and stay apart by namespa
 A test that breaks a server takes `own_control_plane` or `own_nats`, or goes through a proxy.
 """
 
+import asyncio
 import os
 import secrets
 from contextlib import AsyncExitStack, suppress
@@ -13,7 +14,9 @@ import pytest
 import yaml
 
 from kubecourier.sandbox import manifests
+from kubecourier.sandbox.binaries import describe_nats
 from kubecourier.sandbox.control_plane import ControlPlane
+from kubecourier.sandbox.errors import SandboxError
 from kubecourier.sandbox.kube import Kube, KubeError
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.router import Router
@@ -37,6 +40,14 @@ def sandbox_kind():
 def pytest_configure():
     if sandbox_kind() not in SHARED_SERVERS:
         raise pytest.UsageError(f"KUBECOURIER_SANDBOX must be {' or '.join(SHARED_SERVERS)}.")
+
+
+def pytest_report_header():
+    """Names the NATS under test. That installs it too, before any test's time limit runs."""
+    try:
+        return f"servers: {sandbox_kind()}, {asyncio.run(describe_nats())}"
+    except SandboxError as error:  # the tests that need it will fail, and the others can run
+        return f"servers: {error}"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -29,10 +29,10 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: constraints.txt
-      - name: Build the NATS that the chart runs
-        if: matrix.nats == 'current'
+      - name: Run every test on the oldest NATS that is supported
+        if: matrix.nats == 'oldest'
         run: |
-          tag=$(yq .nats.image.tag deploy/values.yaml)
-          GOBIN="$RUNNER_TEMP" go install "github.com/nats-io/nats-server/v2@v${tag%-alpine}"
-          echo "KUBECOURIER_NATS_SERVER=$RUNNER_TEMP/nats-server" >> "$GITHUB_ENV"
+          make .venv/dev
+          server=$(.venv/bin/python -m kubecourier.sandbox.binaries old-nats-server)
+          echo "KUBECOURIER_NATS_SERVER=$server" >> "$GITHUB_ENV"
       - run: .ci/run

@@ -15,7 +15,7 @@ from kubecourier.demo.cluster import CLUSTER_ERRORS, explain
 from kubecourier.demo.screen import Screen
 from kubecourier.demo.stay import host
 from kubecourier.demo.story import Overdue, Story
-from kubecourier.sandbox.binaries import ensure
+from kubecourier.sandbox.binaries import describe_nats, ensure
 from kubecourier.sandbox.errors import SandboxError
 
 LOG_LINES = 15
@@ -78,7 +78,8 @@ class Show:
         servers = ["nats-server"] if self._context else ["etcd", "kube-apiserver", "nats-server"]
         # Before the screen opens, since a first run shows its downloads.
         programs = await ensure(*servers, *["kubectl"] * self._stay)
-        where = f"context {self._context}" if self._context else "a real etcd and kube-apiserver"
+        cluster = f"context {self._context}" if self._context else "a real etcd, kube-apiserver"
+        where = f"{cluster} and {await describe_nats()}"
         screen.say(Text.assemble(("kubecourier demo", "bold"), (f", on {where}\n", "dim")))
 
         with screen:

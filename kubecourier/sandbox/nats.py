@@ -20,12 +20,14 @@ class NatsServer(Process):
     """The options are attributes too, and a change takes effect at the next start.
 
     Sizes are in bytes. `config` is more of nats-server's configuration. `url` holds no credentials.
+    With `old` it is NATS 2.9, the oldest that is supported.
     """
 
     def __init__(
         self,
         *,
         name: str = "nats",
+        old: bool = False,
         max_file_store: int | None = None,
         max_payload: int | None = None,
         user: str | None = None,
@@ -34,6 +36,7 @@ class NatsServer(Process):
         config: str = "",
     ) -> None:
         super().__init__(name)
+        self.old = old
         self.max_file_store = max_file_store
         self.max_payload = max_payload
         self.user = user
@@ -48,7 +51,8 @@ class NatsServer(Process):
     async def start(self, *, wait: bool = True) -> None:
         config_file = self.directory / "nats.conf"
         config_file.write_text(self._render_config())
-        self.command = [(await ensure("nats-server"))["nats-server"], "--config", config_file]
+        program = "old-nats-server" if self.old else "nats-server"
+        self.command = [(await ensure(program))[program], "--config", config_file]
         await super().start()
         if wait:
             await self.wait_until(self.ready)

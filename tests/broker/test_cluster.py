@@ -2,11 +2,16 @@
 
 import asyncio
 
+import pytest
+
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.log import Log
 from kubecourier.sandbox.nats import NatsCluster
 from tests.broker.helpers import TRIGGER, change, events, write, writing
 from tests.support import eventually
+
+# The broker avoids purges and pipelined appends on a cluster of NATS 2.9, so both ways are tested.
+pytestmark = pytest.mark.parametrize("old", [False, True], ids=["current NATS", "NATS 2.9"])
 
 
 async def insist(operation):
@@ -28,7 +33,7 @@ async def leader_of(cluster):
     return None
 
 
-async def test_a_log_stays_exact_when_its_leader_is_killed_under_writes(connect):
+async def test_a_log_stays_exact_when_its_leader_is_killed_under_writes(connect, old):
     keys, confirmed, halfway = [str(number) for number in range(2000)], [], asyncio.Event()
 
     async def write_the_rest():
@@ -44,7 +49,7 @@ async def test_a_log_stays_exact_when_its_leader_is_killed_under_writes(connect)
                     await leader.kill()
         return True
 
-    async with NatsCluster() as cluster:
+    async with NatsCluster(old=old) as cluster:
         broker = await connect(cluster.url)
         log = await insist(lambda: Log.ensure(broker, TRIGGER, 3))
         leader = await eventually(lambda: leader_of(cluster))
@@ -53,7 +58,7 @@ async def test_a_log_stays_exact_when_its_leader_is_killed_under_writes(connect)
         assert await insist(lambda: events(log)) == keys
 
 
-async def test_a_node_that_restarts_removes_no_more_than_was_removed(connect):
+async def test_a_node_that_restarts_removes_no_more_than_was_removed(connect, old):
     """NATS 2.9.10 would empty the stream on that node, had it been purged."""
 
     async def each_node_holds(count):
@@ -62,7 +67,7 @@ async def test_a_node_that_restarts_removes_no_more_than_was_removed(connect):
             assert [s["state"]["messages"] for s in account.get("stream_detail", [])] == [count]
         return True
 
-    async with NatsCluster() as cluster:
+    async with NatsCluster(old=old) as cluster:
         broker = await connect(cluster.url)
         log = await insist(lambda: Log.ensure(broker, TRIGGER, 3))
         written = await insist(lambda: write(log, *range(200)))

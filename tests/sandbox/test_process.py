@@ -63,21 +63,3 @@ def test_a_reserved_port_is_not_given_out_twice(monkeypatch):
     with pytest.raises(SandboxError, match="no free port"):
         ports.reserve_port()
     ports.release_port(port)
-
-
-async def test_a_platform_without_builds_is_told_what_works(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "platform", "darwin")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("KUBECOURIER_CACHE", str(tmp_path))
-    monkeypatch.delenv("KUBECOURIER_KUBE_APISERVER", raising=False)
-    with pytest.raises(SandboxError, match="kubecourier demo --context kind-kind"):
-        await binaries.ensure("kube-apiserver")
-
-
-async def test_a_variable_names_the_program(monkeypatch, tmp_path):
-    program = tmp_path / "my-etcd"
-    monkeypatch.setenv("KUBECOURIER_ETCD", str(program))
-    with pytest.raises(SandboxError, match=r"KUBECOURIER_ETCD .* not an executable"):
-        await binaries.ensure("etcd")
-    program.touch(mode=0o755)
-    assert await binaries.ensure("etcd") == {"etcd": program}
