@@ -3,7 +3,8 @@
 import random
 
 FIRST = 0.5
-# Trouble must clear within 30 s of its cause, and an attempt takes time too.
+# Work must resume within 30 s after a fault is fixed. The wait takes at most half of that, because
+# the next attempt takes time too.
 LONGEST = 15.0
 
 

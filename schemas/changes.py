@@ -22,9 +22,9 @@ class Absent(Enum):
 
 ABSENT: Final = Absent.ABSENT
 
-# These change with every write, and so say nothing about any one.
+# These fields change with every write, so showing them would not tell the reader what happened.
 _NOISE = {("metadata", "resourceVersion"), ("metadata", "managedFields")}
-# Known to this process alone, so that nobody can test a guess against a fingerprint.
+# The key is random for each process, so nobody can check a guessed secret against a fingerprint.
 _FINGERPRINT_KEY = secrets.token_bytes(32)
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -59,7 +59,7 @@ def patch(old: Any, new: Any) -> list[dict[str, Any]]:
 
 
 def same(old: Any, new: Any) -> bool:
-    """Whether two JSON values are equal. To Python alone, 1 and true would be."""
+    """Whether two JSON values are equal. `==` is not enough: Python treats 1 and True as equal."""
     return bool(old == new) and _canonical(old) == _canonical(new)
 
 
@@ -75,14 +75,14 @@ def without_secret_values(object: dict[str, Any]) -> dict[str, Any]:
     def hide(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return {name: hide(f"{key}/{name}", item) for name, item in value.items()}
-        # With the uid and key, so that equal values elsewhere do not look equal.
+        # Include the uid and key, so that fingerprints do not reveal that two secrets are equal.
         message = _canonical([metadata.get("uid"), key, value])
         return f"(hidden {hmac.digest(_FINGERPRINT_KEY, message, 'sha256')[:4].hex()})"
 
     hidden: dict[str, Any] = {
         key: hide(key, object[key]) for key in object if key in ("data", "stringData")
     }
-    # Every annotation: kubectl is not the only tool that keeps a copy of the manifest in one.
+    # Hide every annotation, because kubectl and other tools keep a copy of the manifest in one.
     if "annotations" in metadata:
         hidden["metadata"] = metadata | {"annotations": hide("", metadata["annotations"])}
     return object | hidden
@@ -91,7 +91,8 @@ def without_secret_values(object: dict[str, Any]) -> dict[str, Any]:
 def _differences(path: Path, old: Any, new: Any) -> Iterator[tuple[Path, Any, Any]]:
     if same(old, new):
         return
-    # Deeper values count as wholes, which bounds the recursion and the length of a path.
+    # Values below MAX_DEPTH are compared whole, which limits the recursion and the length of a
+    # path.
     descend = len(path) < paths.MAX_DEPTH
     if descend and isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Reason(StrEnum):
-    # Of `Subscribed` and `Ready`, which the bridge decides.
+    # Reasons for the `Subscribed` and `Ready` conditions, which the bridge decides.
     SUBSCRIBED = "Subscribed"  # from now on no change is missed
     STARTING = "Starting"  # its first list has not ended
     INVALID_SPEC = "InvalidSpec"
@@ -20,13 +20,13 @@ class Reason(StrEnum):
     NEWER_FORMAT = "NewerFormat"
     INTERNAL_ERROR = "InternalError"
 
-    # Of `Delivering`, which the relay decides.
+    # Reasons for the `Delivering` condition, which the relay decides.
     DELIVERING = "Delivering"
-    NO_TARGET = "NoTarget"  # stored counts as delivered
+    NO_TARGET = "NoTarget"  # there is nowhere to send events, so they are only stored
     NO_RELAY = "NoRelay"
     PAUSED = "Paused"
     NO_ROUTER = "NoRouter"  # the relay was given no --router-url
-    UNKNOWN_ENDPOINT = "UnknownEndpoint"  # or one that is not granted to the namespace
+    UNKNOWN_ENDPOINT = "UnknownEndpoint"  # it does not exist, or the namespace may not use it
     UNREACHABLE = "TargetUnreachable"
     UNAUTHORIZED = "Unauthorized"
     FUNCTION_NOT_FOUND = "FunctionNotFound"

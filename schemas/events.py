@@ -83,7 +83,7 @@ class Event(Struct, frozen=True, kw_only=True, gc=False):
         return headers
 
     def __repr__(self) -> str:
-        # Without the bodies: a repr ends up in logs.
+        # Leave out the bodies: they may hold secrets, and a repr often ends up in logs.
         return f"<Event {self.id} {self.type} {self.kind} {self.key!r}>"
 
 

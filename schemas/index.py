@@ -1,4 +1,7 @@
-"""What a log says about its objects: a pure fold over its counting records."""
+"""The index: which objects exist according to a log, and where the watch resumes.
+
+It is built without I/O, by applying the log's counting records in order (see `records`).
+"""
 
 from msgspec import Struct, field
 
@@ -16,6 +19,9 @@ from kubecourier.schemas.records import (
 )
 from kubecourier.schemas.triggers import Scope
 
+# There is no resourceVersion to watch from, so the scope must be listed first.
+NO_RESUME_POINT = ""
+
 
 class Entry(Struct, array_like=True, gc=False):
     """A live object. Its JSON stays in the log."""
@@ -24,17 +30,18 @@ class Entry(Struct, array_like=True, gc=False):
     version: str
     seq: int  # the record that holds its last state
     last_event: int  # the sequence of its newest event; 0 if it never had one
-    noted: int  # the bytes that its last state takes as a note; 0 if that is an event
+    # The size in bytes of the note that holds its last state; 0 if an event holds that state.
+    noted: int
 
 
 class Index(Struct):
     objects: dict[str, Entry] = field(default_factory=dict)
     scope: Scope | None = None
-    resume: str = ""  # empty: the scope must be listed
-    settled: bool = False  # whether a list of this scope has ever ended
+    resume: str = NO_RESUME_POINT  # the resourceVersion from which the watch continues
+    settled: bool = False  # whether this scope has been listed to the end at least once
     end: Position = Position()
     offset: int = 0  # bytes ever appended
-    noted: int = 0  # bytes in notes that are live objects' last states
+    noted: int = 0  # the sum of `Entry.noted` over all live objects
     snapshot_start: int = 0  # the first record that the newest snapshot needs
     snapshot_bytes: int = 0
 
@@ -68,7 +75,8 @@ class Index(Struct):
 
     def _begin_list(self, scope: Scope) -> None:
         if self.scope and self.scope.qualified != scope.qualified:
-            # A Service is not a new state of the Pod of the same name.
+            # The trigger now watches another resource. Forget the old objects, or a Service would
+            # look like a new state of the Pod with the same name.
             self.objects, self.noted = {}, 0
         self.settled = self.settled and scope == self.scope
-        self.scope, self.resume = scope, ""
+        self.scope, self.resume = scope, NO_RESUME_POINT

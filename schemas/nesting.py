@@ -9,7 +9,7 @@ T = TypeVar("T")
 # Enough for the deepest object. Python 3.12 and 3.13 have a lower limit of their own for C code,
 # which cannot be raised.
 RECURSION_LIMIT = 12_000
-# How many levels are kept of an object that is too deep for this Python all the same.
+# If an object is still too deep for this Python to decode, only this many levels of it are kept.
 KEPT_LEVELS = 500
 
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')

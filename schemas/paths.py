@@ -21,7 +21,7 @@ _decode_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | float | 
 
 
 def parse(text: str) -> Path:
-    """Return a path's keys, or raise ValueError with the cure."""
+    """Return a path's keys, or raise a ValueError that says how to write the path."""
     if text.startswith("/"):
         if re.search("~(?![01])", text):
             raise ValueError("in a JSON Pointer, write '~' as ~0 and '/' as ~1")
@@ -85,14 +85,16 @@ def remove(document: bytes, paths: Iterable[Path]) -> bytes:
         else:
             continue
         before = bytes(level[slot])
-        if (after := remove(before, filter(None, rests))) is not before:
+        after = remove(before, [rest for rest in rests if rest])
+        if after is not before:
             level[slot] = Raw(after)
             changed = True
     return msgspec.json.encode(level) if changed else document
 
 
 def _can_be_dotted(path: Path) -> bool:
-    # A dotted path with a slash has nearly always been cut at the dots of a label's domain.
+    # A slash in a dotted path nearly always means that a label key such as app.kubernetes.io/name
+    # was split at its dots by mistake.
     return path[:1] != ("$",) and all(_PLAIN_KEY.fullmatch(key) and "/" not in key for key in path)
 
 

@@ -21,9 +21,9 @@ from kubecourier.schemas.versions import FORMAT, NewerFormat
 
 HEADER = "Courier-Record"
 
-# A writer has at most this many records unconfirmed, so no run of void records of one epoch is
-# longer. A reader that starts this far before the place it wants can therefore tell what counts
-# there. That makes it part of the format.
+# A writer has at most this many unconfirmed records, so one epoch never leaves a longer run of
+# records that do not count. A reader that starts this many records early can therefore tell which
+# ones count from the sequence it wants. Readers rely on the value, so it is part of the format.
 PIPELINE = 256
 
 # About what a message takes in the store beyond its payload.
@@ -32,7 +32,7 @@ EVENT_OVERHEAD = 700
 
 
 class LogInfo(Struct, frozen=True):
-    """Whose log a stream is. It stands in the stream's description."""
+    """Identifies a log and its trigger. It is stored in the stream's description."""
 
     id: str
     trigger: Ref
@@ -51,7 +51,7 @@ class Stamped(Struct, kw_only=True, omit_defaults=True, gc=False, tag_field="is"
     epoch: str = ""
     seq: int = 0
     time: float = 0
-    events: int = 0  # in the log so far, this one included
+    events: int = 0  # how many events the log has had so far, including this record
     offset: int = 0  # bytes in the log so far, this record's included
 
 
@@ -60,7 +60,7 @@ class Opened(Stamped, tag="opened"):
 
 
 class Part(Stamped, tag="part"):
-    """A piece of the payload of a record that follows. Alone it means nothing."""
+    """A piece of a large payload. Readers ignore it unless a later record refers to it."""
 
 
 class Listing(Stamped, tag="listing"):
@@ -102,7 +102,11 @@ class Stored(Stamped, kw_only=True):
 
 
 class State(Stored, tag="state", kw_only=True):
-    """An object's last state, without an event: filtered out, or carried ahead of a trim."""
+    """An object's last state, stored without an event.
+
+    Either the filters rejected the change, or the state was copied to the end of the log because
+    its earlier record is about to be trimmed.
+    """
 
     last_event: int = 0  # the sequence of the object's newest event
 
@@ -112,9 +116,12 @@ class Change(Stored, tag="event", kw_only=True):
 
     type: EventType
     unselected: bool = False
-    untargeted: bool = False  # the trigger had no target then, so stored counts as delivered
-    previous: int = 0  # the record of the state before, which a trim may take
-    before: Span | None = None  # a copy of that state, which stays as long as the event does
+    # The trigger had no target when this event was stored, so the relay does not send it.
+    untargeted: bool = False
+    # The sequence of the record that holds the previous state. That record may have been trimmed.
+    previous: int = 0
+    # A copy of the previous state, which is kept for as long as this event is.
+    before: Span | None = None
     cluster: str = ""
     traceparent: str = ""
 
@@ -150,7 +157,7 @@ def decode(header: str | None, seq: int) -> Record | None:
 
 
 def as_event(log: LogInfo, record: Stored, body: bytes, old_body: bytes | None = None) -> Event:
-    """Return what receivers see of a record. A mere state reads as an ADDED found by listing."""
+    """Return the event that receivers see. A `State` appears as an ADDED found by listing."""
     change = record if isinstance(record, Change) else None
     return Event(
         # With the epoch, an id stays unique even if NATS loses the end of a log.
@@ -172,7 +179,7 @@ def as_event(log: LogInfo, record: Stored, body: bytes, old_body: bytes | None =
 
 
 class Position(Struct, frozen=True, array_like=True, gc=False):
-    """A counting record, as a place to read on from."""
+    """Identifies a counting record, so that a reader can continue after it."""
 
     seq: int = 0
     epoch: str = ""
@@ -192,8 +199,9 @@ class Chain:
         self._epoch = epoch  # of the last message, if that counted
 
     def counts(self, seq: int, record: Record | None) -> bool:
-        # What stood before a gap cannot be known. A trim stops before a counting record; after
-        # any other gap, to repeat an event is better than to skip the rest of its epoch.
+        # After a gap in the sequences the previous record is unknown, so assume that this one
+        # counts. That is right after a trim, which always stops just before a counting record.
+        # After any other gap, repeating an event is better than skipping the rest of its epoch.
         gap = seq != self._seq + 1
         self._seq = seq
         if record is not None and (record.epoch == self._epoch or gap or type(record) is Opened):

@@ -13,13 +13,13 @@ MAX_JOBS = 8
 
 
 class TriggerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The bridge's word on a trigger: all that the relay knows of Kubernetes."""
+    """What the bridge stores about a trigger. The relay knows nothing else about Kubernetes."""
 
     ref: Ref
-    spec: Spec | None = None  # the last valid one, which a backlog keeps following
+    spec: Spec | None = None  # the last valid spec; waiting events are still delivered by it
     log: str = ""  # the id of its log, once it has one
     problem: Problem | None = None  # why it is not Ready
-    warning: str = ""  # trouble that does not stop it: a `when` that fails
+    warning: str = ""  # a problem that does not stop the trigger, such as a `when` that fails
     deleted: float | None = None  # when a bridge saw that it was gone
 
 
@@ -42,11 +42,11 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Control(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What operators have asked of a trigger. Each request can be applied twice."""
+    """What operators have asked of a trigger. Applying a request twice does no harm."""
 
     paused: bool = False
     jobs: tuple[Job, ...] = ()  # at most MAX_JOBS. The relay removes one when it is done
-    log: str = ""  # the log that the next two fields speak of
+    log: str = ""  # the id of the log that the sequences in `bury` and `discard` refer to
     bury: tuple[int, ...] = ()  # these failing events become dead letters
     discard: int = 0  # waiting events up to this sequence are dropped
 
@@ -60,7 +60,11 @@ class Hole(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Cursor(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Everything up to `position` is finished, except in the lanes that `holes` name."""
+    """How far delivery has come in a log.
+
+    Every event up to `position` is finished, except for the events in `holes` and the later events
+    of the same objects.
+    """
 
     position: Position = Position()
     holes: tuple[Hole, ...] = ()
@@ -84,7 +88,7 @@ class Held(Struct, frozen=True):
 
 
 class Claim(Struct, frozen=True, array_like=True, gc=False):
-    """The one event that may be sent for a cooldown key, until a time."""
+    """A running cooldown: before the time `until`, only event `seq` may be sent for its key."""
 
     seq: int
     until: float
@@ -98,15 +102,15 @@ class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     live: Cursor = Cursor()
     jobs: dict[str, Cursor] = {}
     cooldowns: dict[str, Claim] = {}
-    held: tuple[Held, ...] = ()  # the oldest few of `failing`
-    failing: int = 0
+    held: tuple[Held, ...] = ()  # details of the oldest few failing objects
+    failing: int = 0  # how many objects are failing in all
 
 
 class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The relay's word on a trigger, for its conditions. Unlike progress it seldom changes."""
+    """What the relay reports for a trigger's conditions. Unlike `Progress`, it seldom changes."""
 
     problem: Problem | None = None
-    replay: str = ""  # the job that has the problem, unless live events do
+    replay: str = ""  # the id of the job that has the problem; empty if live events have it
     dead_letters: int = 0
 
 
@@ -114,7 +118,7 @@ class Letter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A dead letter: an event that was given up, and why."""
 
     event: Event  # stored without its bodies, which are read on demand
-    buried: float
+    buried: float  # when it became a dead letter
     attempts: int
     status: int | None  # of the last answer, if there was one
     error: str
@@ -134,11 +138,13 @@ class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A replica, as its heartbeat describes it."""
 
     id: str  # of the process
-    name: str  # triggers are spread by this
+    name: str  # hashed with each trigger's name to choose the replica that serves the trigger
     role: Literal["bridge", "relay"]
     release: str
-    taking: bool = True  # false while it cannot work, and once it is stopping
+    taking: bool = True  # whether it accepts triggers: not while it cannot work, or is stopping
     namespaces: tuple[str, ...] = ()  # whose triggers it serves; empty: all
     trouble: str = ""  # why it is not ready
-    stalled: str = ""  # why a relay can send nothing, and cannot store a report of that
+    # Why a relay cannot store its progress, which stops all its deliveries. This travels in the
+    # heartbeat because the relay may be unable to store a `Report` either.
+    stalled: str = ""
     gone: bool = False

@@ -9,7 +9,10 @@ DEFAULT_PREFIX = "kubecourier"
 
 
 def token(text: str) -> str:
-    """Make one subject token of a Kubernetes name. None holds `_`, so none collide."""
+    """Turn a Kubernetes name into a single NATS subject token.
+
+    Dots become `_`. Different names stay different, because they never contain `_` themselves.
+    """
     return re.sub(r"[^A-Za-z0-9-]", "_", text)
 
 
@@ -31,7 +34,11 @@ class Names:
         return f"{self.prefix}_log_{token(uid)}"
 
     def log(self, log_id: str) -> str:
-        """By the log's id, so that a writer of a lost log cannot append to its successor."""
+        """Return the prefix of a log's subjects.
+
+        It contains the log's id rather than the trigger's uid, so that a writer whose log NATS has
+        lost cannot append to the log that replaces it.
+        """
         return f"{self.prefix}.log.{log_id}"
 
     def dead_stream(self, uid: str) -> str:

@@ -14,7 +14,8 @@ from kubecourier.schemas.units import parse_duration
 Manifest: TypeAlias = Mapping[str, Any]
 Format: TypeAlias = Literal["object", "change", "cloudevent", "chat"]
 
-# One request per object at a time, and at most this many unfinished objects.
+# The most objects that can have unfinished events at once. Each object has at most one request
+# open, so this is also the highest concurrency that a trigger can ask for.
 MAX_CONCURRENCY = 1000
 
 
@@ -77,7 +78,7 @@ class Target(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Cooldown(Struct, frozen=True, omit_defaults=True):
     seconds: float
-    key: str = ""  # CEL; empty: the object
+    key: str = ""  # a CEL expression; if it is empty, each object has its own cooldown
 
 
 class Delivery(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -110,7 +111,7 @@ class Spec(Struct, frozen=True, kw_only=True):
 
 
 class Ref(Struct, frozen=True):
-    """Which trigger. One that is created again under its name has another uid."""
+    """Identifies a trigger. If it is deleted and created again, it has a different uid."""
 
     kind: str
     namespace: str
@@ -128,7 +129,7 @@ class Kind:
     name: str
     group: str
     plural: str
-    concurrency: int  # where neither the trigger nor the relay's flag sets one
+    concurrency: int  # the default, used if neither the trigger nor the relay's flag sets one
     parse: Callable[[Manifest], Spec]  # raises TriggerError
 
     @property
@@ -170,6 +171,6 @@ def function(field: str, name: str, alias: str, version: str) -> Function:
         raise InvalidSpec(f"{field} has both an alias and a version: remove one")
     return Function(
         name=dns_label(f"{field}.name", name),
-        alias=alias and dns_label(f"{field}.alias", alias),
-        version=version and dns_label(f"{field}.version", version),
+        alias=dns_label(f"{field}.alias", alias) if alias else "",
+        version=dns_label(f"{field}.version", version) if version else "",
     )

@@ -24,7 +24,7 @@ class NewerFormat(TriggerError):
 
 
 class Damaged(Exception):
-    """What is stored is in no format of ours."""
+    """Stored data cannot be decoded: it is corrupt, or kubecourier did not write it."""
 
 
 class _Envelope(Struct):

@@ -42,7 +42,7 @@ _Texts = Annotated[list[Annotated[str, Meta(max_length=MAX_TEXT)]], Meta(max_len
 
 
 class _Section(Struct, rename="camel", forbid_unknown_fields=True):
-    """A field that this release does not know may be a filter, so ignoring it is not safe."""
+    """A part of the spec. Unknown fields are refused, since one might be a newer filter."""
 
 
 class _Requirement(_Section):
@@ -140,7 +140,7 @@ def _scope(spec: _Spec, own_namespace: str) -> Scope:
     labels += sorted(map(_requirement, spec.selector.match_expressions))
     return Scope(
         group=group,
-        version=spec.version and triggers.dns_label("spec.version", spec.version),
+        version=triggers.dns_label("spec.version", spec.version) if spec.version else "",
         resource=spec.resource,
         namespace=(
             "" if namespace == ALL_NAMESPACES else triggers.dns_label("spec.namespace", namespace)
@@ -201,7 +201,8 @@ def _target(target: _Target) -> Target:
             "spec.target needs either function or endpoint: set one of them, "
             "or leave target out to only store events"
         )
-    # Beside another format a message is only unused. Without any, chat was surely meant.
+    # With an explicit format other than chat, a message is simply unused. With no format at all,
+    # the author most likely forgot `format: chat`, so say so.
     if target.message and target.format is None:
         raise InvalidSpec("spec.target.message is the text of a chat message: set format: chat")
     format = "object" if target.format is None else target.format
@@ -217,7 +218,9 @@ def _target(target: _Target) -> Target:
             if function
             else None
         ),
-        endpoint=target.endpoint and triggers.dns_label("spec.target.endpoint", target.endpoint),
+        endpoint=triggers.dns_label("spec.target.endpoint", target.endpoint)
+        if target.endpoint
+        else "",
         format=cast(Format, format),
         message=target.message,
     )
