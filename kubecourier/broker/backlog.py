@@ -12,17 +12,23 @@ class Backlog(Struct, frozen=True):
 
 
 def live_cursor(log: Log, progress: Progress | None) -> Cursor:
-    """Progress in a log that NATS has lost says nothing about its successor."""
+    """Return the cursor of the live events, or a new one if `progress` is about another log.
+
+    That happens when NATS has lost the log and a new one has replaced it.
+    """
     return progress.live if progress and progress.log == log.id else Cursor()
 
 
 async def measure(log: Log, cursor: Cursor) -> Backlog:
-    """Count without reading: each record says how many events the log has had.
+    """Count the waiting events from the running total in each record, without a scan of the log.
 
-    Void records cannot be told from others here, so just after a duel the count can be off.
+    This does not apply the epoch rule, so the count can be wrong just after two bridges have
+    written to the log at the same time.
     """
     unread = await log.first_event(cursor.position.seq + 1)
     last = await log.last_record() if unread else None
-    events = cursor.waiting + (max(0, last.events - unread.events + 1) if last and unread else 0)
+    events = cursor.waiting
+    if last and unread:
+        events += max(0, last.events - unread.events + 1)
     oldest = await log.first_event(cursor.floor) if cursor.holes else unread
     return Backlog(events, oldest.time if oldest and events else None)

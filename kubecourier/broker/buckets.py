@@ -18,7 +18,8 @@ from kubecourier.schemas.subjects import token
 
 T = TypeVar("T")
 
-# Every service mirrors the first. The second changes with every delivery, so none does.
+# Every service keeps a copy of the catalog in memory. Progress changes with every delivery, so it
+# has a bucket of its own, which is read only on demand.
 CATALOG, PROGRESS = "catalog", "progress"
 
 
@@ -55,14 +56,17 @@ class Table(Generic[T]):
     type: type[T]
 
     def decode(self, uid: str, data: bytes) -> T | None:
-        """A removed record is empty. A damaged one is as good as none, and can be written over."""
+        """Return the record, or None if it was removed (its data is empty) or is damaged.
+
+        Treating a damaged record as missing lets the next write replace it.
+        """
         try:
             return versions.decode(data, self.type, f"the {self.name} record of trigger {uid}")
         except versions.Damaged:
             return None
 
     async def get(self, uid: str) -> tuple[T | None, int]:
-        """Return the record, and the revision to write over."""
+        """Return the record, and the revision to pass to `put` when replacing it."""
         message = await self.bucket.get(last_by_subj=self._subject(uid))
         return (self.decode(uid, message.data), message.seq) if message else (None, 0)
 
@@ -73,7 +77,7 @@ class Table(Generic[T]):
         return await self.bucket.broker.store(self._subject(uid), data, headers)
 
     async def update(self, uid: str, change: Callable[[T | None], T | None]) -> T | None:
-        """Apply `change` to the record as it stands, whoever else is writing it."""
+        """Apply `change` to the current record, and try again if someone else writes first."""
         for _ in range(20):
             old, revision = await self.get(uid)
             new = change(old)
@@ -86,7 +90,7 @@ class Table(Generic[T]):
         raise Conflict(f"the {self.name} record of trigger {uid} keeps changing")
 
     async def erase(self, uid: str) -> None:
-        """Remove every trace. Mirrors do not hear of it: put None first."""
+        """Delete the record's message. Put None first, or a `Catalog` will keep its copy."""
         await self.bucket.remove_subjects(self._subject(uid))
 
     def _subject(self, uid: str) -> str:
@@ -103,7 +107,7 @@ class Tables:
 
     async def create(self, replicas: int) -> None:
         with suppress(StreamMissing):
-            await self.catalog.check()  # beside a newer release's catalog, change nothing
-        # The catalog last: whoever finds it may rely on the other.
+            await self.catalog.check()  # raises before any change if a newer release created it
+        # Create the catalog last, so that whoever finds it knows that the progress bucket exists.
         await self.progress.bucket.create(replicas)
         await self.catalog.create(replicas)

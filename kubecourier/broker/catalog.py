@@ -14,7 +14,8 @@ from kubecourier.schemas.conditions import Problem, TriggerError
 from kubecourier.schemas.state import Control, Report, TriggerRecord
 from kubecourier.schemas.versions import NewerFormat
 
-AWAIT_CREATION = 0.5
+# How many seconds to wait before looking again for a catalog that no bridge has created yet.
+CREATION_POLL_INTERVAL = 0.5
 
 
 class Catalog:
@@ -37,7 +38,7 @@ class Catalog:
         }
 
     async def load(self) -> None:
-        """Read it once. It is empty if no bridge has run yet."""
+        """Read the catalog once. It is empty if no bridge has run yet."""
         try:
             await self.tables.catalog.check()
         except StreamMissing:
@@ -47,26 +48,34 @@ class Catalog:
             self._replace([message async for message in messages])
 
     async def run(self, report: Callable[[str | None], None], create: int = 0) -> None:
-        """Keep the copy current. With `create`, a number of replicas, make missing buckets."""
+        """Keep the copy up to date until cancelled.
+
+        `report` is a callback from `Health.check`. If `create` is not 0, missing buckets are
+        created with that many replicas.
+        """
         backoff = Backoff(longest=4)
         while True:
             try:
-                await (self.tables.create(create) if create else self.tables.catalog.check())
+                if create:
+                    await self.tables.create(create)
+                else:
+                    await self.tables.catalog.check()
                 await self._follow(report, backoff)
             except StreamMissing:
                 self._replace([])
                 report("")
-                await asyncio.sleep(AWAIT_CREATION)
+                await asyncio.sleep(CREATION_POLL_INTERVAL)
             except TriggerError as error:
                 if not self._broker.connected:
-                    report(None)  # the broker says why
+                    report(None)  # the broker's own health check reports the cause
                 elif backoff.failures or not isinstance(error, ConsumerLost):
                     report(str(error))
                 await self._broker.pause(backoff.next())
 
     async def _follow(self, report: Callable[[str], None], backoff: Backoff) -> None:
         async with self.tables.catalog.consumer() as consumer:
-            # All at once, so that nobody acts on a trigger before its pause has been read.
+            # Apply the existing records together. Otherwise a service could start on a trigger
+            # before it has read the control record that pauses it.
             messages = []
             while not consumer.drained:
                 messages += await consumer.next()
@@ -81,7 +90,9 @@ class Catalog:
         uids = set(self.triggers)
         for stale in (self.triggers, self.controls, self.reports, self.refused, self._refusals):
             stale.clear()
-        for uid in uids | {self._apply(message) for message in messages}:
+        for message in messages:
+            uids.add(self._apply(message))
+        for uid in uids:
             self._changed(uid)
 
     def _apply(self, message: Message) -> str:

@@ -1,4 +1,4 @@
-"""The way to NATS: one connection after another, and JetStream's API over them."""
+"""The NATS client: it reconnects when a connection is lost, and calls JetStream's API."""
 
 import asyncio
 import random
@@ -17,7 +17,7 @@ from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.subjects import Names
 
 
-class _Refusal(Struct):
+class _ApiError(Struct):
     err_code: int = 0
     description: str = ""
 
@@ -25,7 +25,7 @@ class _Refusal(Struct):
 class Reply(Struct, kw_only=True):
     """What every answer of JetStream may hold."""
 
-    error: _Refusal | None = None
+    error: _ApiError | None = None
 
 
 class Ack(Reply):
@@ -59,19 +59,19 @@ class Broker:
     @classmethod
     @asynccontextmanager
     async def connect(cls, options: NatsOptions) -> AsyncIterator[Self]:
-        """For a command: raise at once if NATS cannot be reached, and reconnect from then on."""
+        """Connect for a CLI command: raise if the first attempt fails, and reconnect later on."""
         self = cls(options)
         await self._dial()
-        keeper = asyncio.create_task(self.run())
+        reconnecting = asyncio.create_task(self.run())
         try:
             yield self
         finally:
-            keeper.cancel()
-            await asyncio.wait([keeper])
-            await self._hang_up()
+            reconnecting.cancel()
+            await asyncio.wait([reconnecting])
+            await self._disconnect()
 
     async def run(self, report: Callable[[str], None] = lambda trouble: None) -> None:
-        """Stay connected. `report` hears why there is no connection, and "" when there is one."""
+        """Stay connected. Call `report` with the cause of each failure, and with "" on success."""
         backoff = Backoff(longest=2)
         try:
             while True:
@@ -84,11 +84,11 @@ class Broker:
                     backoff.reset()
                     await connection.watch_over()
                     self._trouble = str(connection.error())
-                    await self._hang_up()
+                    await self._disconnect()
                 report(self._trouble)
                 await asyncio.sleep(backoff.next())
         finally:
-            await self._hang_up()
+            await self._disconnect()
 
     @property
     def connection(self) -> Connection:
@@ -101,7 +101,11 @@ class Broker:
         return self._connection is not None and not self._connection.lost.is_set()
 
     async def pause(self, seconds: float) -> None:
-        """Wait before a retry. While NATS is away, that is until it is back, or a good while."""
+        """Wait before a retry.
+
+        While connected, sleep for `seconds`. Otherwise a retry would only fail, so wait until the
+        connection is back, or for `seconds` or 10 s, whichever is longer.
+        """
         if self.connected:
             await asyncio.sleep(seconds)
             return
@@ -129,9 +133,11 @@ class Broker:
             else:
                 self._connected.set()
                 return self._connection
-        raise BrokerError(min(failures))  # the same one each time, so that it is logged once
+        # The URLs are tried in random order. `min` picks the same failure each time, so that an
+        # outage is logged only once.
+        raise BrokerError(min(failures))
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             await connection.close()

@@ -1,7 +1,8 @@
-"""One connection to NATS, which is never revived.
+"""One connection to NATS. Once it is lost, it is never used again.
 
-The client's own reconnection would hide that replies were lost, and send buffered writes long
-after their writer gave up. Here a loss fails all that waits, at once, and the `Broker` dials anew.
+nats-py's own reconnection would hide that replies were lost, and would send buffered writes long
+after their writer gave up. Here, losing the connection immediately fails every waiting request, and
+the `Broker` opens a new connection.
 """
 
 import asyncio
@@ -50,8 +51,8 @@ class Connection:
                     allow_reconnect=False,
                     skip_subject_validation=True,  # `schemas.subjects` makes every token safe
                     connect_timeout=CONNECT_TIMEOUT,
-                    # Writers bound the buffer themselves. With bounds of its own the client
-                    # waits for room, even on a lost connection, and swallows a cancellation.
+                    # Turn off nats-py's buffer limits, since our writers have their own. With
+                    # limits it waits for space even on a lost connection, and ignores cancellation.
                     pending_size=0,
                     flusher_queue_size=0,
                     user_credentials=options.credentials,
@@ -64,7 +65,8 @@ class Connection:
                 )
                 self._dialled = True
                 await self._client.receive(f"{self._inbox}.*", self._on_reply)
-        except Exception as error:  # the client lets errors of every library under it through
+        # nats-py passes on errors from all the libraries that it uses, so catch everything.
+        except Exception as error:
             await self.close()
             raise BrokerError(f"cannot reach NATS at {self.url}: {_explain(error)}") from None
         finally:
@@ -129,7 +131,7 @@ class Connection:
         return self.payload(message)
 
     def payload(self, reply: Message | None) -> bytes:
-        """Return what a reply says, or raise why there was none."""
+        """Return a reply's payload, or raise an error that explains why there is none."""
         if reply is None:
             raise self.error("did not answer in time")
         if not reply.data:
@@ -147,7 +149,7 @@ class Connection:
             await self._client.stop_receiving(subscription)
 
     async def watch_over(self) -> None:
-        """Return once the connection is lost. Only a ping finds one that has fallen silent."""
+        """Return once the connection is lost. Pings detect one that died without being closed."""
         while not self.lost.is_set():
             try:
                 async with asyncio.timeout(PING_INTERVAL):
@@ -167,7 +169,7 @@ class Connection:
                 await self._client.close()
 
     async def _heed_cancellation(self) -> None:
-        """The client uses `wait_for`, which before Python 3.12 can swallow a cancellation."""
+        """Raise a cancellation that nats-py lost: its `wait_for` can do so before Python 3.12."""
         if (task := asyncio.current_task()) and task.cancelling():
             await self.close()
             raise asyncio.CancelledError
@@ -178,15 +180,18 @@ class Connection:
 
     async def _on_error(self, error: Exception) -> None:
         if not self._dialled:
-            raise error  # or the client would dial again, sixty times, and never say why
-        # A forbidden publish gets no reply. This turns the timeout that follows into its cause.
+            # Otherwise nats-py would try sixty more times, and never report the cause.
+            raise error
+        # A forbidden publish gets no reply. Remember the refusal, so that the timeout that follows
+        # can report the real cause.
         if "permissions violation" in str(error):
             self._refusal = f"refused a request ({error}): grant the NATS user that subject"
 
     async def _on_closed(self) -> None:
         self.lost.set()
         while self._listeners:
-            self._listeners.popitem()[1](None)
+            _, listener = self._listeners.popitem()
+            listener(None)
 
 
 def _explain(error: Exception) -> str:
@@ -194,6 +199,8 @@ def _explain(error: Exception) -> str:
         return "it refused the credentials; check --nats-creds, --nats-token or --nats-user"
     if isinstance(error, ConnectionError) and error.errno:
         cause = os.strerror(error.errno).lower()
+    elif isinstance(error, TimeoutError):
+        cause = "no answer"
     else:
-        cause = "no answer" if isinstance(error, TimeoutError) else str(error) or repr(error)
+        cause = str(error) or repr(error)
     return f"{cause}; check that it runs, and --nats-url"

@@ -1,6 +1,6 @@
 """Reads a stream in order, in bounded memory, through a throwaway pull consumer.
 
-Nothing is acknowledged: whoever reads keeps their own place.
+Messages are never acknowledged: each reader keeps track of its own position.
 """
 
 import asyncio
@@ -21,8 +21,9 @@ BATCH = 1024
 # A pull asks for few bytes at first, and for more while there is a backlog. All consumers with
 # a backlog share one budget, so that a thousand of them fit in memory as well as one.
 LEAST_BYTES, MOST_BYTES, SHARED_BYTES = 32 << 10, 1 << 20, 16 << 20
-# A dead consumer looks like an idle one until its pull fails to expire. So pulls are short while
-# messages flow, and grow long, and cheap, while none do.
+# A dead consumer looks like an idle one until NATS fails to report that a pull has expired. Pulls
+# therefore expire quickly while messages flow, and more slowly, to save requests, while none do.
+# GRACE is how many seconds late that report may be.
 SHORTEST_WAIT, LONGEST_WAIT, GRACE = 2.0, 16.0, 2.0
 # NATS removes a consumer that has not pulled for this long: a killed process leaves none behind.
 IDLE_LIFE = 30.0
@@ -39,7 +40,7 @@ class _Info(Reply):
 
 class Consumer:
     def __init__(self, broker: Broker, stream: str) -> None:
-        self.pending = 0  # messages in the stream beyond those received, when last heard
+        self.pending = 0  # how many messages are not yet received, as NATS last reported
         self._broker = broker
         self._connection = broker.connection
         self._name = secrets.token_hex(8)
@@ -50,7 +51,7 @@ class Consumer:
         self._wake = asyncio.Event()
         self._failure: BrokerError | None = None
         self._pulls = 0
-        self._owed = 0  # messages that the open pull may still bring; 0: none is open
+        self._pull_remaining = 0  # messages that the open pull may still bring; 0: none is open
         self._received_before_pull = 0
         self._pulled = self._deadline = time.monotonic()
         self._bytes = LEAST_BYTES
@@ -76,7 +77,7 @@ class Consumer:
             "num_replicas": 1,
         }
         subscription = await connection.subscribe(f"{self._inbox}.*", self._receive)
-        alarm = connection.listen(lambda _: self._fail(connection.error()))
+        loss_listener = connection.listen(lambda _: self._fail(connection.error()))
         try:
             request = {"stream_name": stream, "config": config}
             info = await broker.api(f"CONSUMER.CREATE.{self._path}", request, _Info)
@@ -84,24 +85,27 @@ class Consumer:
             yield self
         finally:
             self._set_busy(False)
-            connection.unlisten(alarm)
+            connection.unlisten(loss_listener)
             await connection.unsubscribe(subscription)
-            with suppress(BrokerError):  # the reply goes to nobody
-                await connection.publish(f"$JS.API.CONSUMER.DELETE.{self._path}", b"", alarm)
+            # Do not wait for the reply: nothing listens on `loss_listener` any more.
+            with suppress(BrokerError):
+                await connection.publish(
+                    f"$JS.API.CONSUMER.DELETE.{self._path}", b"", loss_listener
+                )
 
     @property
     def drained(self) -> bool:
-        """Whether all has been returned that the stream held when it was last heard from."""
+        """Whether `next` has returned every message that the stream held at NATS's last report."""
         return not self.pending and not self._messages
 
     async def next(self, most: int = BATCH) -> list[Message]:
         """Return the next messages, or none if there were none for a while."""
         if not self._messages:
-            if not self._owed:
+            if not self._pull_remaining:
                 await self._pull(most)
             await self._await_messages()
         messages, self._messages = self._messages, []
-        if messages and not self._owed and most > len(messages) and not self._failure:
+        if messages and not self._pull_remaining and most > len(messages) and not self._failure:
             await self._pull(most - len(messages))  # these arrive while the caller works
         return messages
 
@@ -111,10 +115,14 @@ class Consumer:
             return
         self._pulled = time.monotonic()
         self._pulls += 1
-        self._owed = min(most, BATCH)
+        self._pull_remaining = min(most, BATCH)
         self._received_before_pull = self._received
         self._deadline = self._pulled + self._wait + GRACE
-        request = {"batch": self._owed, "max_bytes": self._bytes, "expires": int(self._wait * 1e9)}
+        request = {
+            "batch": self._pull_remaining,
+            "max_bytes": self._bytes,
+            "expires": int(self._wait * 1e9),
+        }
         await self._connection.publish(
             f"$JS.API.CONSUMER.MSG.NEXT.{self._path}",
             msgspec.json.encode(request),
@@ -125,10 +133,10 @@ class Consumer:
         while not self._messages:
             if self._failure:
                 raise self._failure
-            if not self._owed:
+            if not self._pull_remaining:
                 return
             if time.monotonic() >= self._deadline:
-                await self._check()
+                await self._check_alive()
                 continue
             self._wake.clear()
             loop = asyncio.get_running_loop()
@@ -138,21 +146,25 @@ class Consumer:
             finally:
                 timer.cancel()
 
-    async def _check(self) -> None:
-        """A pull that spends its bytes exactly ends without a word. So does a dead consumer."""
+    async def _check_alive(self) -> None:
+        """Ask NATS whether the consumer is alive, after a pull has passed its deadline.
+
+        A pull that uses up exactly its byte limit ends without a status message, so silence alone
+        does not prove that the consumer is dead.
+        """
         try:
             info = await self._broker.api(f"CONSUMER.INFO.{self._path}", None, _Info)
         except BrokerError as error:
             raise ConsumerLost(str(error)) from None
         if not info.delivered or info.delivered.consumer_seq != self._received:
             self._fail(ConsumerLost("a consumer dropped a message"))
-        self._owed = 0
+        self._pull_remaining = 0
 
     def _receive(self, message: Message) -> None:
         if self._failure:
             return
         if not message.reply:
-            if message.subject == f"{self._inbox}.{self._pulls}" and self._owed:
+            if message.subject == f"{self._inbox}.{self._pulls}" and self._pull_remaining:
                 self._end_pull(message)
             return
         # $JS.ACK.[domain.account.]stream.consumer.deliveries.seq.number.time.pending[.token]
@@ -164,32 +176,36 @@ class Consumer:
         message.seq = int(seq)
         self._messages.append(message)
         self.pending, self._wait = int(pending), SHORTEST_WAIT
-        self._owed = max(0, self._owed - 1)
+        self._pull_remaining = max(0, self._pull_remaining - 1)
         self._wake.set()
 
     def _end_pull(self, notice: Message) -> None:
         code, _, description = notice.status.partition(" ")
-        if notice.header("Nats-Pending-Messages") not in (None, str(self._owed)):
+        if notice.header("Nats-Pending-Messages") not in (None, str(self._pull_remaining)):
             self._fail(ConsumerLost("a consumer dropped a message"))
         elif "MaxBytes" in description:
             self._set_busy(True)
             share = SHARED_BYTES // self._connection.busy_consumers
             if self._received == self._received_before_pull:
-                self._bytes *= 4  # until the next message fits, whatever the share
+                # The next message did not fit. Grow until it does, even beyond our share.
+                self._bytes *= 4
             else:
                 self._bytes = max(LEAST_BYTES, min(4 * self._bytes, MOST_BYTES, share))
         elif code == "408":
             self._set_busy(False)
             if self._received == self._received_before_pull:
-                self.pending = 0  # what was counted has been removed before its turn
+                self.pending = 0  # the pending messages were deleted before they could be sent
             self._bytes, self._wait = LEAST_BYTES, min(2 * self._wait, LONGEST_WAIT)
         else:
             self._fail(ConsumerLost(f"a consumer stopped: {description or 'no responders'}"))
-        self._owed = 0
+        self._pull_remaining = 0
         self._wake.set()
 
     def _set_busy(self, busy: bool) -> None:
-        self._connection.busy_consumers += busy - self._busy
+        if busy and not self._busy:
+            self._connection.busy_consumers += 1
+        elif self._busy and not busy:
+            self._connection.busy_consumers -= 1
         self._busy = busy
 
     def _fail(self, error: BrokerError) -> None:

@@ -1,7 +1,7 @@
-"""nats-py's client, with some of its private methods replaced. Nothing else reaches into it.
+"""nats-py's client, with some private methods replaced. No other file uses its internals.
 
-As it comes, it looks at each character of each header, and passes each message through a queue
-that drops on overflow. That was a quarter of the cost of an event.
+The original inspects every character of every header, and passes each message through a queue that
+drops messages when it is full. Together those take a quarter of the cost of an event.
 """
 
 from collections.abc import Callable
@@ -43,7 +43,7 @@ class Driver(Client):
         self._receivers: dict[int, Receiver] = {}
 
     async def receive(self, subject: str, receiver: Receiver) -> Subscription:
-        """Have each message passed on as it is read."""
+        """Subscribe, and call `receiver` with each message as soon as it is read."""
         subscription = await self.subscribe(subject)
         self._receivers[subscription._id] = receiver
         return subscription
@@ -78,7 +78,8 @@ class Driver(Client):
             await self._flush_pending()
 
     async def _read_loop(self) -> None:
-        # After an error in a receiver the client stops reading, and still passes for connected.
+        # If a receiver raises, nats-py stops reading but still says that it is connected. Close the
+        # connection, so that the loss is noticed.
         await super()._read_loop()
         if self.is_connected:
             await self._close(self.CLOSED)

@@ -4,7 +4,7 @@ from kubecourier.schemas.conditions import Reason, TriggerError
 
 
 class BrokerError(TriggerError):
-    """NATS did not do what was asked, or did not say so: a write may still have landed."""
+    """A request to NATS failed or got no answer. A write may have been stored all the same."""
 
     def __init__(self, message: str) -> None:
         super().__init__(Reason.BROKER_UNAVAILABLE, message)

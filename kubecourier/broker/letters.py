@@ -1,7 +1,8 @@
-"""A trigger's dead letters, in a stream of their own that appears with the first.
+"""A trigger's dead letters. They have their own stream, which is created for the first one.
 
-A letter is its event's JSON in parts, and then a head. Its subjects hold its id and each keeps
-one message, so to bury an event twice leaves one letter.
+A dead letter is stored as its event's JSON, split into parts, followed by a head message that
+describes it. The subjects contain the letter's id and keep one message each, so storing the same
+event twice leaves only one letter.
 """
 
 from collections.abc import AsyncGenerator
@@ -28,7 +29,7 @@ class Letters:
         self._heads = f"{self._subject}.*.head"
 
     async def bury(self, letter: Letter, replicas: int) -> None:
-        """Store a letter whose event has its bodies."""
+        """Store a dead letter. `letter.event` must include its bodies."""
         info = await self.stream.ensure(
             versions.encode("dead letters"),
             replicas,
@@ -37,9 +38,10 @@ class Letters:
         )
         with suppress(versions.Damaged):
             versions.decode(info.description, str, f"the stream {self.stream.name}")
-        event, subject = letter.event, self._about(letter.id)
+        event, subject = letter.event, self._subject_of(letter.id)
         data = event.body + (event.old_body or b"")
-        starts = range(0, len(data), step := self._broker.connection.max_payload - HEADER_ROOM)
+        step = self._broker.connection.max_payload - HEADER_ROOM
+        starts = range(0, len(data), step)
         for number, start in enumerate(starts):
             await self._broker.store(f"{subject}.{number}", data[start : start + step])
         head = replace(
@@ -52,7 +54,7 @@ class Letters:
         await self._broker.store(f"{subject}.head", versions.encode(head))
 
     async def scan(self) -> AsyncGenerator[Letter, None]:
-        """Yield every letter, without its event's bodies, in the order of burial."""
+        """Yield every dead letter, oldest first, without its event's bodies."""
         with suppress(StreamMissing):
             async with aclosing(self.stream.scan(self._heads)) as messages:
                 async for message in messages:
@@ -61,7 +63,7 @@ class Letters:
 
     async def get(self, id: str) -> Letter | None:
         with suppress(StreamMissing):
-            return _decode(await self.stream.get(last_by_subj=f"{self._about(id)}.head"))
+            return _decode(await self.stream.get(last_by_subj=f"{self._subject_of(id)}.head"))
         return None
 
     async def event(self, letter: Letter) -> Event | None:
@@ -69,7 +71,7 @@ class Letters:
         data = b""
         with suppress(StreamMissing):
             for number in range(letter.parts):
-                part = await self.stream.get(last_by_subj=f"{self._about(letter.id)}.{number}")
+                part = await self.stream.get(last_by_subj=f"{self._subject_of(letter.id)}.{number}")
                 data += part.data if part else b""
         if len(data) != letter.size + letter.old_size:
             return None
@@ -77,7 +79,7 @@ class Letters:
 
     async def drop(self, id: str) -> None:
         with suppress(StreamMissing):
-            await self.stream.remove_subjects(f"{self._about(id)}.*")
+            await self.stream.remove_subjects(f"{self._subject_of(id)}.*")
 
     async def state(self) -> StreamState:
         try:
@@ -91,7 +93,7 @@ class Letters:
         async with self.stream.consumer(subject=self._heads) as consumer:
             return consumer.pending
 
-    def _about(self, id: str) -> str:
+    def _subject_of(self, id: str) -> str:
         return f"{self._subject}.{token(id) or '_'}"
 
 

@@ -34,8 +34,9 @@ from kubecourier.schemas.triggers import Ref
 
 Batch: TypeAlias = list[tuple[Record, bytes]]
 
-# The node that answers for a replicated log can be behind the one that feeds a consumer, or have
-# just been deposed. So a record that it lacks, and has not trimmed, is asked for this long.
+# In a cluster, the node that answers a request for one record can lag behind the node that feeds a
+# consumer, or may just have lost its leadership. So if a record is missing but was not trimmed,
+# keep asking for this many seconds.
 LONGEST_LAG = 5.0
 
 
@@ -61,7 +62,8 @@ class Log:
             versions.encode(info),
             replicas,
             subjects=[f"{names.log(info.id)}.>"],
-            # The public subjects are a copy, so nothing that is published there can get in.
+            # Events are copied to the public subjects. The stream does not listen on those, so
+            # nobody can add to the log by publishing there.
             republish={
                 "src": f"{names.log(info.id)}.event.>",
                 "dest": f"{names.events(trigger)}.>",
@@ -82,7 +84,10 @@ class Log:
         return described.state
 
     async def holds(self, position: Position) -> bool:
-        """Return False if NATS has lost what it confirmed there, as after a power cut."""
+        """Return False if NATS has lost the record at `position`, as it can in a power cut.
+
+        A record that was merely trimmed does not count as lost.
+        """
         if not position.seq:
             return True
         if found := await self.get(position.seq):
@@ -94,7 +99,7 @@ class Log:
     ) -> AsyncGenerator[Batch, None]:
         """Yield the counting records from a sequence, or after a position, with their payloads.
 
-        It ends at `until`, which must exist. Without that it follows the log for ever.
+        Stop after the sequence `until`, which must exist. Without it, follow the log forever.
         """
         if isinstance(start, Position):
             wanted = seq = start.seq + 1
@@ -141,11 +146,12 @@ class Log:
         """Return the record at a sequence, counting or not, with its message's payload."""
         deadline, pause = time.monotonic() + LONGEST_LAG, 0.01
         while (message := await self.stream.get(seq=seq)) is None:
-            settled = self.replicas == 1 or time.monotonic() > deadline
-            if settled or seq < (await self.state()).first_seq:
+            may_be_lagging = self.replicas != 1 and time.monotonic() <= deadline
+            if not may_be_lagging or seq < (await self.state()).first_seq:
                 return None
-            await asyncio.sleep(pause := 2 * pause)
-        return self._open(message)
+            pause *= 2
+            await asyncio.sleep(pause)
+        return self._decode_message(message)
 
     async def first_event(self, start: int) -> Change | None:
         events = f"{self.subject}.event.*"
@@ -164,13 +170,21 @@ class Log:
         return None
 
     async def seek(self, reached: Callable[[Record], bool]) -> int:
-        """Return the first sequence of which `reached` holds, if it holds of all later ones."""
+        """Find by binary search the first sequence for whose record `reached` is true.
+
+        `reached` must also be true for all later records. If it is true for none, the result is one
+        past the end of the log.
+        """
         state = await self.state()
         low, high = max(state.first_seq, 1), state.last_seq + 1
         while low < high:
             probe = middle = (low + high) // 2
-            while probe < high and not (found := await self.get(probe)):
-                probe += 1  # a foreign message says nothing
+            found = None
+            while probe < high:
+                found = await self.get(probe)
+                if found:
+                    break
+                probe += 1  # skip a message that is missing or is not one of our records
             if found is None or reached(found[0]):
                 high = middle
             else:
@@ -182,12 +196,12 @@ class Log:
         record, data = await self.get(seq) or (None, b"")
         if not isinstance(record, Stored):
             return None
-        whole = await self._join(record.parts, record.epoch) if record.parts else data
+        whole = await self._read_parts(record.parts, record.epoch) if record.parts else data
         return None if whole is None else (record, whole)
 
     async def event(self, record: Stored, data: bytes, *, old: bool = False) -> Event | None:
         """Return the whole event of a record and its payload, unless it has been trimmed."""
-        body = await self._join(record.parts, record.epoch) if record.parts else data
+        body = await self._read_parts(record.parts, record.epoch) if record.parts else data
         if body is None:
             return None
         old_body = await self.old_body(record) if old and isinstance(record, Change) else None
@@ -195,14 +209,14 @@ class Log:
 
     async def old_body(self, record: Change) -> bytes | None:
         if record.before:
-            return await self._join(record.before, record.epoch)
+            return await self._read_parts(record.before, record.epoch)
         found = await self.body(record.previous) if record.previous else None
         return found[1] if found else None
 
     async def index(self, until: int) -> Index:
-        """Return what the log says up to its end, `until`."""
-        # Without a snapshot the index is whole all the same, since every live object's last
-        # record is kept. Only the scope may be unknown, and that costs one list.
+        """Build the index from the newest snapshot and the records after it, up to `until`."""
+        # The index is complete even without a snapshot, because trimming keeps the last record of
+        # every live object. Only the scope may be unknown, which costs one extra list.
         index = await self._snapshot() or Index()
         async with aclosing(self.scan(index.end, until)) as found:
             async for record in found:
@@ -210,18 +224,20 @@ class Log:
         return index
 
     async def _snapshot(self) -> Index | None:
-        # It need not count: it was written only once all that it describes was confirmed.
+        # The epoch rule need not be checked here: a snapshot is written only after all the records
+        # that it describes have been confirmed.
         message = await self.stream.get(last_by_subj=f"{self.subject}.snapshot")
-        record, _ = (message and self._open(message)) or (None, b"")
+        found = self._decode_message(message) if message else None
+        record = found[0] if found else None
         if not isinstance(record, Snapshot):
             return None
         try:
-            data = await self._join(record.parts, record.epoch)
+            data = await self._read_parts(record.parts, record.epoch)
             return msgspec.msgpack.decode(data or b"", type=Index)
         except msgspec.DecodeError:
             return None
 
-    async def _join(self, span: Span, epoch: str) -> bytes | None:
+    async def _read_parts(self, span: Span, epoch: str) -> bytes | None:
         pieces = []
         for seq in range(span.first, span.first + span.count):
             record, data = await self.get(seq) or (None, b"")
@@ -230,7 +246,7 @@ class Log:
             pieces.append(data)
         return b"".join(pieces)
 
-    def _open(self, message: Message) -> tuple[Record, bytes] | None:
+    def _decode_message(self, message: Message) -> tuple[Record, bytes] | None:
         if not message.subject.startswith(self.subject):
             raise LogChanged("NATS lost the log, and another has taken its place")
         record = records.decode(message.header(HEADER), message.seq)

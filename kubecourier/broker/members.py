@@ -24,7 +24,8 @@ from kubecourier.schemas.triggers import Ref
 HEARTBEAT = 1.0
 # Several missed heartbeats, and still well within the 15 s in which triggers must move.
 EXPIRY = 6.0
-# How long a newcomer listens after its roll call.
+# A new replica asks the others to announce themselves (a roll call), and waits this many seconds
+# for their answers before it takes any trigger.
 ROLL_CALL = 0.3
 
 
@@ -62,22 +63,27 @@ class Members:
         self._broker = broker
         self._me = me
         self._changed = changed
-        self._heard: dict[str, float] = {}
-        self._echoed = 0.0  # when this process last heard its own heartbeat
-        self._speak = asyncio.Event()
+        self._last_heard: dict[str, float] = {}
+        self._own_heartbeat_at = 0.0  # when this process last heard its own heartbeat
+        self._announce_now = asyncio.Event()
 
     def owner(self, role: str, trigger: Ref) -> Member | None:
-        return owner([*self.alive.values(), *filter(None, [self._me])], role, trigger)
+        members = list(self.alive.values())
+        if self._me:
+            members.append(self._me)
+        return owner(members, role, trigger)
 
     def mine(self, trigger: Ref) -> bool:
         return bool(self.known and self._me and self.owner(self._me.role, trigger) is self._me)
 
     def describe(self, *, taking: bool, trouble: str, stalled: str = "") -> None:
         """Tell the others at once what has changed about this process."""
-        me = self._me and replace(self._me, taking=taking, trouble=trouble, stalled=stalled)
+        if self._me is None:
+            return
+        me = replace(self._me, taking=taking, trouble=trouble, stalled=stalled)
         if me != self._me:
             self._me = me
-            self._speak.set()
+            self._announce_now.set()
             self._changed()
 
     async def run(self) -> None:
@@ -95,7 +101,7 @@ class Members:
 
     def hear(self, message: Message) -> None:
         if message.subject.endswith(".call"):
-            self._speak.set()
+            self._announce_now.set()
             return
         try:
             member = versions.decode(message.data, Member, "a heartbeat")
@@ -104,7 +110,7 @@ class Members:
         if self._me and member.id == self._me.id:
             self._expire()
             return
-        self._heard[member.id] = time.monotonic()
+        self._last_heard[member.id] = time.monotonic()
         if member.gone:
             self._forget(member.id)
         elif self.alive.get(member.id) != member:
@@ -118,24 +124,31 @@ class Members:
         self.known = True
         self._changed()
         while True:
-            self._speak.clear()
+            self._announce_now.clear()
             await self._announce(connection)
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT):
-                    await self._speak.wait()
+                    await self._announce_now.wait()
 
     async def _announce(self, connection: Connection) -> None:
         await connection.publish(f"{self._broker.names.members}.here", versions.encode(self._me))
 
     def _expire(self) -> None:
-        """Others' silence means something only while this process hears itself."""
-        before, self._echoed = self._echoed, (now := time.monotonic())
-        if now - before > 3 * HEARTBEAT:  # it was frozen, or cut off
-            self._heard = dict.fromkeys(self._heard, now)
-        for id in [id for id, heard in self._heard.items() if now - heard > EXPIRY]:
+        """Forget the replicas that have sent no heartbeat for EXPIRY seconds.
+
+        This runs only when this process receives its own heartbeat, which shows that it would have
+        received the others' too.
+        """
+        now = time.monotonic()
+        since_own_heartbeat = now - self._own_heartbeat_at
+        self._own_heartbeat_at = now
+        if since_own_heartbeat > 3 * HEARTBEAT:
+            # This process was frozen or disconnected, so give the others a fresh EXPIRY.
+            self._last_heard = dict.fromkeys(self._last_heard, now)
+        for id in [id for id, heard in self._last_heard.items() if now - heard > EXPIRY]:
             self._forget(id)
 
     def _forget(self, id: str) -> None:
-        del self._heard[id]
+        del self._last_heard[id]
         if self.alive.pop(id, None):
             self._changed()

@@ -68,4 +68,6 @@ class NatsOptions:
 def redact(url: str) -> str:
     """Return a URL without the credentials that it may hold."""
     scheme, separator, rest = url.partition("://")
-    return scheme + separator + rest.rpartition("@")[2] if separator else url.rpartition("@")[2]
+    if not separator:
+        return url.rpartition("@")[2]
+    return scheme + separator + rest.rpartition("@")[2]

@@ -12,9 +12,10 @@ from kubecourier.broker.consumer import Consumer
 from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import Conflict, ConsumerLost, MessageMissing, StreamMissing
 
-# Before this release, a node that restarts replays a purge of part of a replicated stream as one
-# of all that the stream then held. There, messages are deleted one by one.
-SOUND_PURGE = (2, 9, 18)
+# The first NATS release in which a partial purge of a replicated stream is safe. In older ones, a
+# node that restarts replays it as a purge of the whole stream, so there we delete messages one by
+# one instead.
+SAFE_PURGE_VERSION = (2, 9, 18)
 DELETES_AT_ONCE = 64
 
 
@@ -45,7 +46,7 @@ class _Stored(Struct):
     data: bytes = b""
 
 
-class _Got(Reply):
+class _GetReply(Reply):
     message: _Stored | None = None
 
 
@@ -58,7 +59,7 @@ class Stream:
         return await self.broker.api(f"STREAM.INFO.{self.name}", None, StreamInfo)
 
     async def ensure(self, description: bytes, replicas: int, **config: object) -> StreamInfo:
-        """Create the stream unless it exists. NATS limits nothing in it: we trim it ourselves."""
+        """Create the stream unless it exists. It has no size or age limit: we trim it ourselves."""
         with suppress(StreamMissing):
             return await self.info()
         config |= {
@@ -74,7 +75,7 @@ class Stream:
             return await self.info()
 
     async def scale(self, info: StreamInfo, replicas: int) -> None:
-        """Add replicas. None is ever removed: a forgotten flag must not cost durability."""
+        """Raise the replica count. Never lower it, or a forgotten flag would cost durability."""
         if info.replicas < replicas:
             config = info.config | {"num_replicas": replicas}
             await self.broker.api(f"STREAM.UPDATE.{self.name}", config, Reply)
@@ -99,7 +100,7 @@ class Stream:
             await self._remove(message.seq)
 
     def _can_purge(self, info: StreamInfo) -> bool:
-        return info.replicas == 1 or self.broker.connection.version >= SOUND_PURGE
+        return info.replicas == 1 or self.broker.connection.version >= SAFE_PURGE_VERSION
 
     async def _remove(self, seq: int) -> None:
         with suppress(MessageMissing):
@@ -109,7 +110,9 @@ class Stream:
     async def get(self, **which: object) -> Message | None:
         """Return one message, by `seq`, `last_by_subj` or `next_by_subj`, as the leader has it."""
         try:
-            stored = (await self.broker.api(f"STREAM.MSG.GET.{self.name}", which, _Got)).message
+            stored = (
+                await self.broker.api(f"STREAM.MSG.GET.{self.name}", which, _GetReply)
+            ).message
         except MessageMissing:
             return None
         if stored is None:
@@ -133,6 +136,8 @@ class Stream:
                             seq = message.seq + 1
                             yield message
                 return
-            except ConsumerLost:  # a slow reader outlasts its consumer
+            except ConsumerLost:
+                # NATS removes the consumer of a slow reader. Continue with a new one, unless this
+                # one made no progress.
                 if seq == start:
                     raise

@@ -1,7 +1,7 @@
 """Appends to a log, within one epoch.
 
-Appends are pipelined, and the index moves ahead of their confirmation. After any error both are
-worthless: drop the writer, read the log again, and open a new epoch.
+Appends are pipelined, and the index is updated before NATS confirms them. After any error, neither
+the writer nor its index can be trusted: drop both, read the log again, and open a new epoch.
 """
 
 import asyncio
@@ -37,10 +37,12 @@ from kubecourier.schemas.records import (
 
 # The server counts headers against max_payload, and hangs up on a message that is over.
 HEADER_ROOM = 4096
-# What all writers together may have unconfirmed. Beyond it each has one record in flight.
+# The most unconfirmed bytes that all writers on a connection may have together. Above this, each
+# writer waits for confirmations before it appends more.
 SHARED_BYTES = 4 << 20
-# The oldest NATS that was seen to keep a stream's replicas alike. On 2.9 a node that restarts can
-# store a record that was refused for being ahead of its turn, so none is sent ahead there.
+# The oldest NATS release that was seen to keep a stream's replicas identical. On 2.9, a node that
+# restarts can store a record that was refused for arriving out of order. So with a replicated log
+# on an older release, each record is confirmed before the next one is sent.
 SOUND_REPLICAS = (2, 10, 29)
 
 
@@ -49,12 +51,13 @@ class LogWriter:
         self.log = log
         self.index = index
         self._connection = log.stream.broker.connection
-        self._room = self._connection.max_payload - HEADER_ROOM
-        sound = log.replicas == 1 or self._connection.version >= SOUND_REPLICAS
-        self._depth = PIPELINE if sound else 1
+        self._max_body = self._connection.max_payload - HEADER_ROOM
+        can_pipeline = log.replicas == 1 or self._connection.version >= SOUND_REPLICAS
+        self._depth = PIPELINE if can_pipeline else 1
         self._epoch = secrets.token_hex(6)
         self._sent = last_seq
-        self._unconfirmed: deque[int] = deque()  # their sizes
+        # The size of each record that was sent and is not yet confirmed, oldest first.
+        self._unconfirmed: deque[int] = deque()
         self._failure: BrokerError | None = None
         self._wake = asyncio.Event()
         self._reply = self._connection.listen(self._confirm)
@@ -77,7 +80,7 @@ class LogWriter:
         if isinstance(record, Stored):
             record.size = len(body)
             # The record's header holds the object's name, which some kinds let be very long.
-            if len(body) + 2 * len(record.key.encode()) > self._room:
+            if len(body) + 2 * len(record.key.encode()) > self._max_body:
                 record.parts, body = await self.append_parts(body), b""
         crowded = self._connection.unconfirmed_bytes > SHARED_BYTES
         if crowded or len(self._unconfirmed) >= self._depth:
@@ -106,14 +109,15 @@ class LogWriter:
         await self._connection.publish(subject, body, self._reply, headers)
 
     async def append_parts(self, data: bytes) -> Span:
-        """Store a payload for the next record to name. If that never follows, no harm is done."""
-        first, step = self._sent + 1, min(self._room, 1 << 20)
+        """Store a payload as `Part` records, which are harmless if no record refers to them."""
+        first, step = self._sent + 1, min(self._max_body, 1 << 20)
         for start in range(0, len(data), step):
             await self.append(Part(), data[start : start + step])
         return Span(first, self._sent + 1 - first)
 
     async def snapshot(self) -> None:
-        # With a flush on each side of the parts, a snapshot that exists is true and whole.
+        # Flush before and after the parts, so that a stored snapshot describes only confirmed
+        # records and has all its parts.
         await self.flush()
         data = msgspec.msgpack.encode(self.index)
         parts = await self.append_parts(data)
@@ -121,7 +125,7 @@ class LogWriter:
         await self.append(Snapshot(parts, len(data)))
 
     async def flush(self) -> None:
-        """Return once all that was appended is confirmed, and counts."""
+        """Wait until NATS has confirmed every appended record, which means that they all count."""
         await self._await_confirmations(leaving=0)
 
     async def _await_confirmations(self, leaving: int) -> None:
