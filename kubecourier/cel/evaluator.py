@@ -120,7 +120,8 @@ def _check(source: str) -> Reply:
 def _evaluate(request: Request) -> Reply:
     try:
         variables = _variables(request)
-        # Timed apart: another trigger's cut-off empties the cache, and must not cost this one time.
+        # Compiling has its own timer. When another trigger's expression gets the worker killed, the
+        # cache is lost, and compiling again must not use up this expression's time.
         with _cpu_limit():
             program = _compile(request.source)
         with _cpu_limit():
@@ -158,8 +159,9 @@ def _variables(request: Request) -> Any:
 
 
 def _decode(body: bytes) -> Any:
-    # Go writes the float 1e20 without an exponent, and the library refuses a whole object over
-    # one such integer.
+    # Go writes the float 1e20 without an exponent, so it looks like an integer. The library refuses
+    # the whole object if one integer exceeds 64 bits, so decode such numbers as floats. The slower
+    # decoder is used only if the JSON contains 19 digits in a row.
     if b"0" * 19 in body.translate(_DIGITS_TO_ZERO):
         return json.loads(body, parse_int=lambda n: int(n) if abs(int(n)) < 2**63 else float(n))
     return msgspec.json.decode(body)
@@ -167,7 +169,8 @@ def _decode(body: bytes) -> Any:
 
 def _explain(error: str, source: str) -> str:
     if missing := re.fullmatch(r'[A-Z_]+: Key not found in map : "?(.*?)"?', error, re.DOTALL):
-        # A key that the expression does not spell out has come from the object.
+        # Quote the key only if it appears in the expression. Any other key came from the object,
+        # whose contents must not appear in an error message.
         spelt = missing[1] in re.findall(r"\w+", source) + re.findall(r"[\w./-]+", source)
         field = f"the field {missing[1]!r}" if spelt else "a field"
         return f"read {field}, which is not there; test with has(), or use .? and orValue()"
@@ -175,7 +178,9 @@ def _explain(error: str, source: str) -> str:
 
 
 def _work(stream: BinaryIO) -> None:
-    _warm_up()  # a fork's first touch of each page costs time, which is not the expression's
+    # After a fork, the first write to each memory page is slow. Pay for that now, so that it does
+    # not count against an expression's time limit.
+    _warm_up()
     while True:
         request = msgspec.msgpack.decode(receive(stream), type=Request)
         try:
@@ -190,7 +195,7 @@ def _warm_up() -> None:
     _environment().compile("object.all(key, key.matches('a'))").eval(variables)
 
 
-def _confine() -> None:
+def _limit_resources() -> None:
     import resource
 
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
@@ -203,11 +208,16 @@ def _confine() -> None:
 def main() -> None:
     stream: Any = socket.socket(fileno=sys.stdin.fileno()).makefile("rwb")
     _warm_up()
-    _confine()
-    while worker := os.fork():
-        death = -os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
-        # Any other end may have come between requests, or in the middle of reading one.
-        if death not in (signal.SIGPROF, signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS):
+    _limit_resources()
+    while True:
+        worker = os.fork()
+        if worker == 0:
+            break  # this is the new worker; the parent stays in the loop
+        _, status = os.waitpid(worker, 0)
+        killed_by = -os.waitstatus_to_exitcode(status)
+        # These signals mean that an expression killed the worker, so a request awaits a reply. Any
+        # other exit may have come between requests or halfway through reading one, so stop.
+        if killed_by not in (signal.SIGPROF, signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS):
             return
         send(stream, Reply(error="was cut off for its time or memory; simplify it", cut_off=True))
     _work(stream)

@@ -24,19 +24,22 @@ from kubecourier.schemas.conditions import Reason, TriggerError
 
 MAX_LENGTH = 4096
 
-# The child limits itself by CPU time. This is only for one that has been stopped from outside.
-_PATIENCE_SECONDS = 10
+# The child limits its own CPU time. This timeout only catches one that was stopped from outside.
+_REPLY_TIMEOUT_SECONDS = 10
 
-# An object's JSON, which is the cheaper to pass, or the same decoded.
+# An object, as JSON or decoded. JSON is cheaper, because the child is sent JSON.
 Object: TypeAlias = bytes | Mapping[str, Any]
 
 
 class ExpressionError(Exception):
-    """The message follows the name of a field (`spec.when ...`), and holds nothing of an object."""
+    """An expression is invalid, or failed on an object.
+
+    The message is worded to follow a field's name (`spec.when ...`), and never quotes the object.
+    """
 
 
 class EvaluatorUnavailable(TriggerError):
-    """Says nothing about the expression or the event, so it must not count as "no match"."""
+    """The child process failed. The result is unknown, so do not treat this as "no match"."""
 
     def __init__(self, cause: Exception) -> None:
         super().__init__(
@@ -86,11 +89,12 @@ class _Child:
         atexit.register(self._stop)
 
     def ask(self, request: Request) -> Reply:
-        # A virtual machine's pause can be charged to a cheap expression, and the child can be
-        # killed from outside. Neither may cost an event, so only a second failure counts.
+        # Try twice. A pause of the virtual machine can count as CPU time of a cheap expression, and
+        # the child can be killed from outside. Neither should lose an event.
         with self._lock:
             with suppress(EvaluatorUnavailable):
-                if not (reply := self._exchange(request)).cut_off:
+                reply = self._exchange(request)
+                if not reply.cut_off:
                     return reply
             return self._exchange(request)
 
@@ -101,7 +105,7 @@ class _Child:
             evaluator.send(self._stream, request)
             return msgspec.msgpack.decode(evaluator.receive(self._stream), type=Reply)
         except BaseException as error:
-            self._stop()  # or a late reply would pass for that of the next request
+            self._stop()  # otherwise a late reply would be taken for the next request's
             if isinstance(error, OSError | EOFError):
                 raise EvaluatorUnavailable(error) from error
             raise
@@ -116,7 +120,7 @@ class _Child:
                 stderr=subprocess.DEVNULL,  # the library's own logging may quote an object
                 start_new_session=True,  # it ends when the socket closes, not at a Ctrl-C
             )
-            ours.settimeout(_PATIENCE_SECONDS)
+            ours.settimeout(_REPLY_TIMEOUT_SECONDS)
             self._stream = ours.makefile("rwb")
 
     def _stop(self) -> None:
@@ -137,7 +141,10 @@ _child = _Child()
 
 @lru_cache(maxsize=4096)
 def _check(source: str) -> str | bool:
-    """Return the type of the result. A refusal raises, so one by chance is not remembered."""
+    """Compile an expression, and return the type of its result.
+
+    Errors are raised and so are not cached, which matters if one was only a chance timeout.
+    """
     return _value(_child.ask(Request("type", source)))
 
 

@@ -1,34 +1,46 @@
-"""Keeps tenants' expressions and formats, which block the process, from holding up others."""
+"""Limits the time that a trigger spends on expressions and formatting.
+
+That work blocks the event loop, so one tenant's expensive trigger would delay all the others.
+"""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from weakref import WeakValueDictionary
 
+# Work that takes no longer than this is not limited.
 CHEAP_SECONDS = 0.002
-# Costly work is followed by a rest of up to this many times its length.
+# After more expensive work, the trigger sleeps for up to this many times as long as the work took.
 LONGEST_REST = 9
-# How much of its costliest work a trigger is still known for after each further piece.
-MEMORY = 0.75
+# A trigger's estimated cost is that of its most expensive work, multiplied by this factor after
+# each further piece of work. One cheap event therefore does not make the trigger count as cheap.
+COST_DECAY = 0.75
 
-_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_namespace_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 class CpuBudget:
-    """One trigger's. A namespace's costly triggers take turns, and so share a tenth of the time."""
+    """The CPU budget of one trigger.
+
+    The expensive triggers of a namespace share a lock, which they also hold while they sleep. The
+    most expensive ones thus get about a tenth of the time together, however many there are.
+    """
 
     def __init__(self, namespace: str) -> None:
-        self._own = asyncio.Lock()
-        self._turn = _turns.setdefault(namespace, asyncio.Lock())
+        self._trigger_lock = asyncio.Lock()
+        self._namespace_lock = _namespace_locks.setdefault(namespace, asyncio.Lock())
         self._cost = 0.0
+
+    def _shared_lock_if_expensive(self) -> AbstractAsyncContextManager[None]:
+        return self._namespace_lock if self._cost > CHEAP_SECONDS else nullcontext()
 
     @asynccontextmanager
     async def spend(self) -> AsyncIterator[None]:
-        async with self._own, self._turn if self._cost > CHEAP_SECONDS else nullcontext():
+        async with self._trigger_lock, self._shared_lock_if_expensive():
             began = time.monotonic()
             yield
             spent = time.monotonic() - began
-            self._cost = max(spent, MEMORY * self._cost)
+            self._cost = max(spent, COST_DECAY * self._cost)
             if spent > CHEAP_SECONDS:
                 await asyncio.sleep(spent * min(spent / CHEAP_SECONDS - 1, LONGEST_REST))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from kubecourier.service.logs import logger
 
+# A check's state is one of these two, or else a message that says what is wrong.
+NO_TROUBLE = ""
 STARTING = "starting"
 
 
@@ -13,7 +15,11 @@ class Health:
         self._troubles: dict[str, str] = {}
 
     def check(self, name: str, at_first: str = STARTING) -> Callable[[str | None], None]:
-        """Return where one part reports its trouble: "" for none, None while it cannot tell."""
+        """Register a check, and return the function through which it reports its state.
+
+        Call that with a message if something is wrong, with NO_TROUBLE if all is well, or with None
+        if the state is not known, which is shown as STARTING.
+        """
         self._troubles[name] = at_first
 
         def report(trouble: str | None) -> None:
@@ -22,22 +28,26 @@ class Health:
             if trouble == before:
                 return
             self._troubles[name] = trouble
-            # One cause troubles several parts. The first to be checked speaks for them.
-            if self.trouble not in ("", STARTING, shown):
+            # One fault often fails several checks. Log only the one that was registered first, and
+            # only when its message changes.
+            if self.trouble not in (NO_TROUBLE, STARTING, shown):
                 logger.warning("not ready", cause=self.trouble)
-            elif not self.trouble:
+            elif self.trouble == NO_TROUBLE:
                 logger.info("ready")
             self.changed()
 
         return report
 
     def passes(self, name: str) -> bool:
-        return not self._troubles[name]
+        return self._troubles[name] == NO_TROUBLE
 
     def fails(self, name: str) -> bool:
-        return self._troubles[name] not in ("", STARTING)
+        return self._troubles[name] not in (NO_TROUBLE, STARTING)
 
     @property
     def trouble(self) -> str:
-        troubles = [trouble for trouble in self._troubles.values() if trouble]
-        return min(troubles, key=lambda trouble: trouble == STARTING, default="")
+        """Why the service is not ready, or NO_TROUBLE. A failure is shown before STARTING."""
+        for trouble in self._troubles.values():
+            if trouble not in (NO_TROUBLE, STARTING):
+                return trouble
+        return STARTING if STARTING in self._troubles.values() else NO_TROUBLE

@@ -13,8 +13,8 @@ LogFormat: TypeAlias = Literal["auto", "json", "text"]
 logger: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
-class _Limiter:
-    """Lets each kind of warning through only so often: one outage troubles every trigger."""
+class _RateLimiter:
+    """Rate-limits each kind of warning, since one outage makes every trigger log the same one."""
 
     LINES, SECONDS = 10, 60.0
 
@@ -36,7 +36,7 @@ class _Limiter:
         return entry
 
 
-class _Libraries(logging.Handler):
+class _LibraryLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         logger.warning("a library complains", reason=record.name, message=record.getMessage()[:500])
 
@@ -53,7 +53,7 @@ def configure(format: LogFormat = "auto", level: str = "info") -> None:
         )
     structlog.configure(
         processors=[
-            _Limiter(),
+            _RateLimiter(),
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", utc=True),
             structlog.processors.format_exc_info,
@@ -62,4 +62,4 @@ def configure(format: LogFormat = "auto", level: str = "info") -> None:
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING, force=True)
+    logging.basicConfig(handlers=[_LibraryLogHandler()], level=logging.WARNING, force=True)

@@ -1,4 +1,4 @@
-"""Prometheus series that belong to one trigger, and go when it does."""
+"""Prometheus series that belong to one trigger, and are removed together with it."""
 
 from collections import Counter
 from typing import TypeAlias, TypeVar
@@ -12,13 +12,14 @@ M = TypeVar("M", bound=MetricWrapperBase)
 
 LABELS = ("namespace", "trigger")
 
-# A `_created` twin would double every counter's series.
+# By default each counter also exports a `_created` series, which doubles the number of series.
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 _Key: TypeAlias = tuple[MetricWrapperBase, tuple[str, ...]]
 
-# A trigger and its successor of the same name overlap for a moment, and share their series.
+# How many `Series` objects use each series. When a trigger is created again under the same name,
+# the old and new ones briefly share their series, so only the last user may remove one.
 _users: Counter[_Key] = Counter()
 
 
@@ -36,7 +37,8 @@ class Series:
 
     def remove(self) -> None:
         while self._made:
-            metric, labels = key = self._made.pop()
+            key = self._made.pop()
+            metric, labels = key
             _users[key] -= 1
             if not _users[key]:
                 del _users[key]

@@ -1,4 +1,4 @@
-"""The frame of a service: its probes, and a stop on SIGTERM."""
+"""Runs a service: sets up the process, serves probes and metrics, and stops on SIGTERM."""
 
 import asyncio
 import gc
@@ -24,12 +24,13 @@ class CannotStart(Exception):
 
 
 def run(service: Coroutine[Any, Any, None]) -> None:
-    # Each watch and each request in flight is a socket.
+    # Each watch and each open request needs a socket, so allow as many open files as possible.
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     sys.setrecursionlimit(RECURSION_LIMIT)
-    # Events make many short-lived objects and few cycles, and what is imported stays for ever.
+    # Make garbage collection cheap: skip the imported objects, which live forever, and collect less
+    # often, since handling events creates many short-lived objects but few cycles.
     gc.freeze()
     gc.set_threshold(20_000)
     uvloop.run(service)
@@ -37,7 +38,7 @@ def run(service: Coroutine[Any, Any, None]) -> None:
 
 @asynccontextmanager
 async def serving(listen: tuple[str, int], health: Health) -> AsyncIterator[asyncio.Event]:
-    """Answer probes, and yield the event that a signal to stop sets."""
+    """Serve probes and metrics, and yield an event that is set on SIGTERM or SIGINT."""
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -75,7 +76,8 @@ def _stop_on_signal() -> asyncio.Event:
 
     def handle(number: int) -> None:
         if stop.is_set():
-            os._exit(128 + number)  # asked twice. All state is in NATS, so this is safe too
+            # A second signal exits at once. That is safe, because all state is in NATS.
+            os._exit(128 + number)
         logger.info("stopping")
         stop.set()
 

@@ -10,6 +10,7 @@ from kubecourier.service.logs import logger
 
 W = TypeVar("W")
 
+# How many seconds a cancelled task may keep running before it is cancelled again.
 CANCEL_AGAIN = 1.5
 
 
@@ -25,7 +26,11 @@ def cancel(task: asyncio.Task[Any]) -> None:
 
 @asynccontextmanager
 async def alongside(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[asyncio.TaskGroup]:
-    """Run endless loops for as long as the block does. The first error of any ends them all."""
+    """Run endless loops in the background, and cancel them when the `with` block ends.
+
+    If one fails, the others and the block are cancelled, and its error is raised on its own rather
+    than in an exception group.
+    """
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(loop) for loop in loops]
@@ -42,7 +47,10 @@ async def alongside(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[asynci
 
 
 async def wait(event: asyncio.Event, timeout: float | None) -> None:
-    """Wait for an event that only this task waits for, at most `timeout`, and clear it."""
+    """Wait until `event` is set or `timeout` has passed, and then clear the event.
+
+    The timeout works by setting the event, so no other task may be waiting for it.
+    """
     if not event.is_set():
         loop = asyncio.get_running_loop()
         timer = None if timeout is None else loop.call_later(max(timeout, 0.001), event.set)
@@ -55,7 +63,10 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
 
 
 class Turns:
-    """Lets a few tasks do something at a time. A turn lapses, so that a stuck one holds nobody."""
+    """A semaphore whose slots are released automatically after `lapse` seconds.
+
+    A task that takes longer keeps running, but no longer makes the others wait.
+    """
 
     def __init__(self, count: int, lapse: float) -> None:
         self._free = asyncio.Semaphore(count)
@@ -66,7 +77,8 @@ class Turns:
         await self._free.acquire()
         turn = ExitStack()
         turn.callback(self._free.release)
-        turn.callback(asyncio.get_running_loop().call_later(self._lapse, turn.close).cancel)
+        timer = asyncio.get_running_loop().call_later(self._lapse, turn.close)
+        turn.callback(timer.cancel)
         with turn:
             yield
 
@@ -96,7 +108,7 @@ class Crew(Generic[W]):
             cancel(self._tasks[uid])
 
     async def end(self, patience: float = 0) -> None:
-        """Cancel the workers that have not ended within `patience`."""
+        """Give the workers `patience` seconds to finish, and then cancel those that have not."""
         if self._tasks and patience:
             await asyncio.wait(self._tasks.values(), timeout=patience)
         for uid in self._tasks:
@@ -104,7 +116,7 @@ class Crew(Generic[W]):
 
 
 class Pending:
-    """A set of things to look at again, for one task to wait on."""
+    """A work queue without duplicates, such as of triggers to check again, for one consumer."""
 
     def __init__(self) -> None:
         self._items: set[str] = set()
@@ -121,7 +133,10 @@ class Pending:
 
 
 def problem_of(error: Exception, trigger: object) -> Problem:
-    """Say what stopped a trigger. Even a bug must stop only that one."""
+    """Turn an error into the problem that the trigger's conditions show.
+
+    An unexpected error is logged and reported too, so that a bug stops only this one trigger.
+    """
     if isinstance(error, TriggerError):
         return error.problem
     logger.error("unexpected error", trigger=str(trigger), exc_info=error)

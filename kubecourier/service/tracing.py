@@ -41,7 +41,7 @@ class Tracer:
     def span(
         self, name: str, attributes: Mapping[str, str | int], parent: str | None = None
     ) -> Iterator[Traced]:
-        """Without `parent` this is an event being stored; with it, a request."""
+        """Open a span: for storing an event if `parent` is None, and otherwise for a request."""
         from opentelemetry import trace
 
         context = self._propagator.extract({"traceparent": parent or ""})
