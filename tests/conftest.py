@@ -1,40 +1,50 @@
-"""Real servers for the tests.
+"""The fixtures of the test harness, whose parts are in tests/harness/.
 
 A worker's tests share one control plane and one NATS, and stay apart by namespace and prefix.
 A test that breaks a server takes `own_control_plane` or `own_nats`, or goes through a proxy.
+
+A module's tests either share `courier`, or each make an `own_courier`. The shared bridge reads
+every namespace, so no other may run beside it.
 """
 
 import asyncio
 import os
 import secrets
 from contextlib import AsyncExitStack, suppress
-from importlib import resources
 
 import pytest
-import yaml
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.binaries import describe_nats
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.errors import SandboxError
 from kubecourier.sandbox.kube import Kube, KubeError
-from kubecourier.sandbox.nats import NatsServer
+from kubecourier.sandbox.nats import NatsCluster, NatsServer
 from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
 from tests.harness.api_proxy import ApiProxy
+from tests.harness.checkout import CHECKOUT, command_for
+from tests.harness.cli import Cli
 from tests.harness.containers import ContainerControlPlane, ContainerNats
+from tests.harness.courier import Courier
+from tests.harness.health import assert_no_bug_logged
+from tests.harness.manifests import TRIGGER_KINDS, unique, watch_trigger_crd
+from tests.harness.objects import Objects
 
 SHARED_SERVERS = {
     "processes": (ControlPlane, NatsServer),
     "containers": (ContainerControlPlane, ContainerNats),
 }
-TRIGGER_KINDS = [("fission.io/v1", "KubernetesWatchTrigger"), ("kubecourier.io/v1", "WatchTrigger")]
 SERVICES = pytest.StashKey[list]()
 LOG_LINES_SHOWN = 80
 
 
 def sandbox_kind():
     return os.environ.get("KUBECOURIER_SANDBOX") or "processes"
+
+
+def namespace_flags(namespaces):
+    return [word for name in namespaces for word in ("--namespace", name)]
 
 
 def pytest_configure():
@@ -45,9 +55,10 @@ def pytest_configure():
 def pytest_report_header():
     """Names the NATS under test. That installs it too, before any test's time limit runs."""
     try:
-        return f"servers: {sandbox_kind()}, {asyncio.run(describe_nats())}"
+        servers = f"{sandbox_kind()}, {asyncio.run(describe_nats())}"
     except SandboxError as error:  # the tests that need it will fail, and the others can run
-        return f"servers: {error}"
+        servers = str(error)
+    return [f"servers: {servers}", f"services: from {CHECKOUT or 'this checkout'}"]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -78,18 +89,17 @@ async def nats():
 async def kube(control_plane):
     async with Kube.connect(control_plane.kubeconfig) as client:
         await client.install_crd(manifests.fission_crd())
-        crd = resources.files("kubecourier.schemas") / "crd.yaml"
-        await client.install_crd(yaml.safe_load(crd.read_text()))
+        await client.install_crd(watch_trigger_crd())
         yield client
 
 
 @pytest.fixture
 async def namespace(kube):
-    name = f"test-{secrets.token_hex(4)}"
+    name = unique("test")
     await kube.create_namespace(name)
     yield name
     # No controller empties a namespace, and a later bridge that reads all must not meet these.
-    for api_version, kind in TRIGGER_KINDS:
+    for kind, api_version in TRIGGER_KINDS.items():
         with suppress(KubeError):
             await kube.delete_all(api_version, kind, name)
 
@@ -133,6 +143,83 @@ async def own_nats():
 
 
 @pytest.fixture
+async def nats_cluster():
+    """Three nodes of NATS for this test alone."""
+    async with NatsCluster() as running:
+        yield running
+
+
+@pytest.fixture
+def objects(kube, namespace):
+    return Objects(kube, namespace)
+
+
+@pytest.fixture(scope="module")
+def courier_options(request):
+    """The keywords of the shared `Courier`. A module or a folder can override this fixture."""
+    return {"bridge_flags": getattr(request.module, "BRIDGE_FLAGS", ())}
+
+
+@pytest.fixture(scope="module")
+async def shared_courier(control_plane, nats, kube, courier_options):
+    async with Courier(control_plane, nats, **courier_options) as courier:
+        await courier.start()
+        yield courier
+
+
+@pytest.fixture
+async def courier(shared_courier, request):
+    """The module's services, running and without faults. Their logs start anew for each test."""
+    request.node.stash.setdefault(SERVICES, []).extend(shared_courier.services)
+    await shared_courier.start()
+    yield shared_courier
+    try:
+        for service in shared_courier.services:
+            assert_no_bug_logged(service)
+    finally:
+        for service in shared_courier.services:
+            service.log_path.write_text("")
+
+
+@pytest.fixture
+async def own_courier(control_plane, nats, kube, namespace, request):
+    """Starts services for this test alone, on the shared servers unless others are given.
+
+    The arguments are flags of the bridge, which reads `namespaces` (empty: all). Other keywords
+    are `Courier`'s.
+    """
+    couriers = []
+    async with AsyncExitStack() as stack:
+
+        async def create(
+            *flags,
+            control_plane=control_plane,
+            nats=nats,
+            namespaces=(namespace,),
+            start=True,
+            **options,
+        ):
+            flags = [*namespace_flags(namespaces), *flags]
+            courier = Courier(control_plane, nats, bridge_flags=flags, **options)
+            couriers.append(await stack.enter_async_context(courier))
+            request.node.stash.setdefault(SERVICES, []).extend(courier.services)
+            if start:
+                await courier.start()
+            return courier
+
+        yield create
+        for courier in couriers:
+            for service in courier.services:
+                assert_no_bug_logged(service)
+
+
+@pytest.fixture
+def cli(courier):
+    """The command, with the address and the prefix of the shared courier's store."""
+    return Cli(KUBECOURIER_NATS_URL=courier.nats.url, KUBECOURIER_PREFIX=courier.prefix)
+
+
+@pytest.fixture
 async def start_service(request):
     """Starts a service, ends it with the test, and shows its log if the test fails."""
     async with AsyncExitStack() as stack:
@@ -152,9 +239,10 @@ def start_bridge(control_plane, nats, namespace, prefix, start_service):
     """Starts a bridge that reads `namespaces` (empty: all). Other keywords are `Bridge`'s."""
     defaults = {"kubeconfig": control_plane.kubeconfig, "nats_url": nats.url, "prefix": prefix}
 
-    async def start(*args, namespaces=(namespace,), wait=True, **options):
-        scope = [word for name in namespaces for word in ("--namespace", name)]
-        return await start_service(Bridge(*scope, *args, **defaults | options), wait=wait)
+    async def start(*args, namespaces=(namespace,), checkout=CHECKOUT, wait=True, **options):
+        options = defaults | {"command": command_for(checkout)} | options
+        bridge = Bridge(*namespace_flags(namespaces), *args, **options)
+        return await start_service(bridge, wait=wait)
 
     return start
 
@@ -164,8 +252,8 @@ def start_relay(nats, router, prefix, start_service):
     """Starts a relay that signs for `router`. Other keywords are `Relay`'s."""
     defaults = {"nats_url": nats.url, "prefix": prefix, "router_url": router.url}
 
-    async def start(*args, wait=True, **options):
-        relay = Relay(*args, **defaults | {"secret": router.secret} | options)
-        return await start_service(relay, wait=wait)
+    async def start(*args, checkout=CHECKOUT, wait=True, **options):
+        options = defaults | {"secret": router.secret, "command": command_for(checkout)} | options
+        return await start_service(Relay(*args, **options), wait=wait)
 
     return start

@@ -22,8 +22,8 @@ from kubecourier.demo.board import Board
 from kubecourier.demo.ledger import Arrival, Change, Key, Ledger
 from kubecourier.sandbox.kube import Kube
 from kubecourier.sandbox.process import Process
-from kubecourier.sandbox.services import COMMAND
 from tests.harness.api_proxy import ApiProxy, status_answer
+from tests.harness.checkout import COMMAND
 from tests.support import eventually
 
 SUCCESS = "All 11 changes arrived, each pod's in order. 0 lost"

@@ -9,8 +9,10 @@ import pytest
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.kube import KubeError
+from kubecourier.sandbox.manifests import fission_trigger
 from kubecourier.sandbox.web import Answer
-from tests.delivery.courier import events, labelled, of, path_of, series_of, settings
+from tests.harness.calls import events, of
+from tests.harness.manifests import labelled, path_of, series_of, settings
 from tests.support import condition, eventually
 
 # The sandbox's own CRD is as lenient as Fission's oldest. A current one refuses more at admission.
@@ -30,7 +32,9 @@ async def test_each_kind_arrives_as_fission_sends_it(courier, kube, namespace, k
     name, where = f"x{secrets.token_hex(4)}", "default" if in_default else namespace
     # `default` is shared, so there the trigger picks out this test's object.
     selector = {"test": name} if in_default else None
-    trigger = await courier.trigger(where, name, type=written, function="fn", selector=selector)
+    trigger = await courier.add(
+        fission_trigger(where, name, type=written, function="fn", selector=selector)
+    )
     try:
         created = await kube.create(make(where, name, labels={"test": name}))
         changed = await kube.patch(created, labelled(step="2"))
@@ -54,7 +58,7 @@ async def test_each_kind_arrives_as_fission_sends_it(courier, kube, namespace, k
 
 @pytest.mark.parametrize("field", ["alias", "version"])
 async def test_an_alias_or_a_version_follows_a_colon(courier, kube, namespace, field):
-    trigger = await courier.trigger(namespace, "t", function="fn", **{field: "fn-v2"})
+    trigger = await courier.add(fission_trigger(namespace, "t", function="fn", **{field: "fn-v2"}))
     await kube.create(manifests.pod(namespace, "web"))
 
     [request] = await courier.router.wait_for(of(trigger), status=200)
@@ -62,12 +66,17 @@ async def test_an_alias_or_a_version_follows_a_colon(courier, kube, namespace, f
 
 
 async def test_weights_share_out_objects_and_never_split_one(courier, kube, namespace):
-    trigger = await courier.trigger(namespace, "t", weights={"old": 80, "new": 20, "off": 0})
+    trigger = await courier.add(
+        fission_trigger(namespace, "t", weights={"old": 80, "new": 20, "off": 0})
+    )
     for number in range(100):
         pod = await kube.create(manifests.pod(namespace, f"pod-{number}"))
         await kube.patch(pod, labelled(step="2"))
 
-    picks = {(request.name, request.path) for request in await courier.calls(trigger, 200)}
+    picks = {
+        (request.name, request.path)
+        for request in await courier.router.wait_for(of(trigger), count=200)
+    }
     assert len(picks) == 100
     shares = Counter(path.removeprefix(f"/fission-function/{namespace}/") for _, path in picks)
     assert shares.keys() == {"old", "new"}
@@ -78,13 +87,15 @@ async def test_pods_from_before_come_as_added_unless_skipped(courier, kube, name
     pod = await kube.create(manifests.pod(namespace, "old"))
 
     async def younger_trigger():  # creation times have whole seconds
-        manifest = manifests.fission_trigger(namespace, "probe")
+        manifest = fission_trigger(namespace, "probe")
         probe = await kube.create(manifest, dryRun="All")
         return probe["metadata"]["creationTimestamp"] > pod["metadata"]["creationTimestamp"]
 
     await eventually(younger_trigger)
-    sending = await courier.trigger(namespace, "sending")
-    skipping = await courier.trigger(namespace, "skipping", annotations=settings(existing="skip"))
+    sending = await courier.add(fission_trigger(namespace, "sending"))
+    skipping = await courier.add(
+        fission_trigger(namespace, "skipping", annotations=settings(existing="skip"))
+    )
     await courier.calls(sending, 1)
     await kube.patch(pod, labelled(step="2"))
 
@@ -95,7 +106,9 @@ async def test_pods_from_before_come_as_added_unless_skipped(courier, kube, name
 
 
 async def test_a_pod_enters_and_leaves_a_selector(courier, kube, namespace):
-    trigger = await courier.trigger(namespace, "t", selector={"tier": "front", "team": "a"})
+    trigger = await courier.add(
+        fission_trigger(namespace, "t", selector={"tier": "front", "team": "a"})
+    )
     await kube.create(manifests.pod(namespace, "half", labels={"tier": "front"}))
     pod = await kube.create(manifests.pod(namespace, "web", labels={"team": "a"}))
     await kube.patch(pod, labelled(tier="front"))
@@ -108,9 +121,7 @@ async def test_a_pod_enters_and_leaves_a_selector(courier, kube, namespace):
 
 
 async def test_a_trigger_sees_only_its_namespace(courier, kube, namespace):
-    manifest = manifests.fission_trigger(
-        namespace, "t", watch_namespace=None if CURRENT_CRD else ""
-    )
+    manifest = fission_trigger(namespace, "t", watch_namespace=None if CURRENT_CRD else "")
     trigger = await kube.create(manifest)
     await condition(kube, trigger)
     await kube.create_namespace(f"{namespace}-other")
@@ -137,14 +148,14 @@ async def test_one_request_at_a_time_unless_annotated(courier, kube, namespace, 
     for number in range(6):
         await kube.create(manifests.pod(namespace, f"pod-{number}"))
     courier.router.behave(function, path=f"/fission-function/{namespace}/t")
-    trigger = await courier.trigger(namespace, "t", annotations=annotations)
+    trigger = await courier.add(fission_trigger(namespace, "t", annotations=annotations))
 
     await courier.router.wait_for(of(trigger), count=6, status=200)
     assert peak == most
 
 
 async def test_a_changed_target_takes_over_the_backlog(courier, kube, namespace):
-    trigger = await courier.trigger(namespace, "t", function="old")
+    trigger = await courier.add(fission_trigger(namespace, "t", function="old"))
     await kube.create(manifests.pod(namespace, "done"))
     await courier.router.wait_for(of(trigger), status=200)
     courier.router.behave(500, path=path_of(trigger))
@@ -165,7 +176,7 @@ async def test_a_changed_target_takes_over_the_backlog(courier, kube, namespace)
 async def test_a_changed_scope_adds_what_is_new_and_deletes_nothing(courier, kube, namespace):
     for name, labels in {"a": {"a": "1"}, "both": {"a": "1", "b": "1"}, "b": {"b": "1"}}.items():
         await kube.create(manifests.pod(namespace, name, labels=labels))
-    trigger = await courier.trigger(namespace, "t", selector={"a": "1"})
+    trigger = await courier.add(fission_trigger(namespace, "t", selector={"a": "1"}))
     await courier.calls(trigger, 2)
 
     await kube.patch(trigger, {"spec": {"labelselector": {"a": None, "b": "1"}}})
@@ -177,7 +188,7 @@ async def test_a_changed_scope_adds_what_is_new_and_deletes_nothing(courier, kub
 
 
 async def test_a_deleted_trigger_stops_and_its_namesake_starts_afresh(courier, kube, namespace):
-    first = await courier.trigger(namespace, "t")
+    first = await courier.add(fission_trigger(namespace, "t"))
     courier.router.behave(Answer(500), path=path_of(first))
     await kube.create(manifests.pod(namespace, "before"))
     await courier.calls(first, 1)
@@ -195,7 +206,7 @@ async def test_a_deleted_trigger_stops_and_its_namesake_starts_afresh(courier, k
     old = courier.sent(first)
     courier.router.behave(200, path=path_of(first))
     await kube.create(manifests.pod(namespace, "between"))
-    second = await courier.trigger(namespace, "t")
+    second = await courier.add(fission_trigger(namespace, "t"))
     await kube.create(manifests.pod(namespace, "marker"))
 
     new = (await courier.until(second, "ADDED", "marker"))[len(old) :]
@@ -205,7 +216,7 @@ async def test_a_deleted_trigger_stops_and_its_namesake_starts_afresh(courier, k
 
 
 async def test_conditions_follow_the_generation_through_a_mistake(courier, kube, namespace):
-    trigger = await courier.trigger(namespace, "t")
+    trigger = await courier.add(fission_trigger(namespace, "t"))
     for type in ("Subscribed", "Ready"):
         await condition(kube, trigger, type, "True", "Subscribed")
 
@@ -240,7 +251,7 @@ BAD = {
 async def test_bad_triggers_say_why_and_others_go_on(courier, kube, namespace):
     stored = {}
     for name, (fields, *_, admitted) in BAD.items():
-        manifest = manifests.fission_trigger(namespace, name, **fields)
+        manifest = fission_trigger(namespace, name, **fields)
         if CURRENT_CRD and not admitted:
             with pytest.raises(KubeError, match="422"):
                 await kube.create(manifest)
@@ -250,7 +261,7 @@ async def test_bad_triggers_say_why_and_others_go_on(courier, kube, namespace):
         _, reason, cause, _ = BAD[name]
         assert cause in (await condition(kube, trigger, "Ready", "False", reason))["message"]
 
-    good = await courier.trigger(namespace, "good")
+    good = await courier.add(fission_trigger(namespace, "good"))
     await kube.create(manifests.pod(namespace, "web"))
     await courier.until(good, "ADDED", "web")
     assert not any(courier.sent(trigger) for trigger in stored.values())
@@ -258,7 +269,7 @@ async def test_bad_triggers_say_why_and_others_go_on(courier, kube, namespace):
 
 async def test_mending_an_annotation_is_enough(courier, kube, namespace):
     """An annotation changes no generation."""
-    manifest = manifests.fission_trigger(namespace, "t", annotations=settings(timeout="soon"))
+    manifest = fission_trigger(namespace, "t", annotations=settings(timeout="soon"))
     trigger = await kube.create(manifest)
     await condition(kube, trigger, "Ready", "False")
 

@@ -10,17 +10,11 @@ import nats as nats_py
 import pytest
 
 from kubecourier.sandbox import manifests
+from kubecourier.sandbox.manifests import fission_trigger
 from kubecourier.sandbox.router import ROUTE_MISS
 from kubecourier.sandbox.web import Answer
-from tests.delivery.courier import (
-    CLUSTER_NAME,
-    events,
-    labelled,
-    of,
-    path_of,
-    series_of,
-    settings,
-)
+from tests.harness.calls import events, of
+from tests.harness.manifests import labelled, path_of, series_of, settings
 from tests.support import condition, eventually
 
 ELSEWHERE = "/elsewhere"
@@ -68,7 +62,7 @@ async def answered(shared_courier, kube):
     for answers, times, retry_for in GROUPS:
         for name, answer in answers.items():
             chosen = settings(retry_for=retry_for, timeout="1500ms" if name == "timeout" else "1m")
-            manifest = manifests.fission_trigger(namespace, f"t-{name}", annotations=chosen)
+            manifest = fission_trigger(namespace, f"t-{name}", annotations=chosen)
             shared_courier.router.behave(answering(answer, times), path=path_of(manifest))
             triggers[name] = await kube.create(manifest)
     for trigger in triggers.values():
@@ -129,7 +123,10 @@ async def test_retry_after_is_honoured_and_the_signature_made_anew(courier, answ
 
 
 async def test_the_headers(courier, kube, namespace):
-    trigger, twin = await courier.trigger(namespace, "t"), await courier.trigger(namespace, "twin")
+    trigger, twin = (
+        await courier.add(fission_trigger(namespace, "t")),
+        await courier.add(fission_trigger(namespace, "twin")),
+    )
     pod = await kube.create(manifests.pod(namespace, "web", annotations={"note": "naïve ☃ \r\n"}))
     for step in "23":
         await kube.patch(pod, labelled(step=step))
@@ -148,7 +145,7 @@ async def test_the_headers(courier, kube, namespace):
         "X-Courier-Trigger": f"{namespace}/t",
         "X-Courier-Attempt": "1",
         "X-Courier-Origin": "watch",
-        "X-Courier-Cluster": CLUSTER_NAME,
+        "X-Courier-Cluster": "test-cluster",
     }
     assert "traceparent" not in requests[0].headers
     assert requests[0].json == pod
@@ -159,7 +156,7 @@ async def test_the_headers(courier, kube, namespace):
 
 
 async def test_a_functions_cookie_reaches_no_function(courier, kube, namespace):
-    trigger = await courier.trigger(namespace, "t")
+    trigger = await courier.add(fission_trigger(namespace, "t"))
     courier.router.behave(Answer(200, {"Set-Cookie": "a=b; Path=/"}), path=path_of(trigger))
     await kube.patch(await kube.create(manifests.pod(namespace, "web")), labelled(step="2"))
 
@@ -180,8 +177,8 @@ async def test_a_subscriber_sees_a_triggers_events_and_no_more(courier, kube, na
     await client.flush()
     await kube.create(manifests.service(namespace, "theirs"))
     pod = await kube.create(manifests.pod(namespace, "web"))
-    trigger = await courier.trigger(namespace, "pods")
-    await courier.trigger(namespace, "pods.v2", type="Service", function="fn")
+    trigger = await courier.add(fission_trigger(namespace, "pods"))
+    await courier.add(fission_trigger(namespace, "pods.v2", type="Service", function="fn"))
     await courier.calls(trigger, 1)
     await kube.patch(pod, labelled(step="2"))
     await kube.delete(pod)
@@ -202,7 +199,7 @@ async def test_a_subscriber_sees_a_triggers_events_and_no_more(courier, kube, na
 
 
 async def test_what_is_published_on_the_subjects_is_no_event(courier, kube, namespace, client):
-    trigger = await courier.trigger(namespace, "t")
+    trigger = await courier.add(fission_trigger(namespace, "t"))
     subscription = await client.subscribe(f"{courier.prefix}.events.{namespace}.t.>")
     await client.flush()
     await kube.create(manifests.pod(namespace, "web"))
@@ -219,7 +216,7 @@ async def test_what_is_published_on_the_subjects_is_no_event(courier, kube, name
 async def test_only_the_subject_lacks_the_body_of_a_huge_object(courier, kube, namespace, client):
     subscription = await client.subscribe(f"{courier.prefix}.events.{namespace}.t.>")
     await client.flush()
-    trigger = await courier.trigger(namespace, "t")
+    trigger = await courier.add(fission_trigger(namespace, "t"))
     pod = await kube.create(manifests.pod(namespace, "huge", size=client.max_payload + 1000))
 
     [request] = await courier.calls(trigger, 1)

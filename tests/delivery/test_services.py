@@ -3,16 +3,15 @@
 import asyncio
 import json
 import signal
-from importlib import resources
 from itertools import groupby
-
-import yaml
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.kube import Kube
 from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
-from tests.delivery.courier import events, labelled, settings
+from tests.harness.calls import events
+from tests.harness.checkout import COMMAND
+from tests.harness.manifests import labelled, settings, watch_trigger_crd
 from tests.harness.proxy import TcpProxy
 from tests.support import condition, eventually
 
@@ -117,9 +116,8 @@ async def test_they_start_before_nats_the_api_server_and_the_crds(
         await to_api.accept()
         await bridge.wait_ready()  # with neither CRD
         await kube.create(manifests.pod("default", "web"))
-        crd = resources.files("kubecourier.schemas") / "crd.yaml"
         await kube.install_crd(manifests.fission_crd())
-        await kube.install_crd(yaml.safe_load(crd.read_text()))
+        await kube.install_crd(watch_trigger_crd())
         await kube.create(manifests.fission_trigger("default", "fissions"))
         spec = {"resource": "pods", "target": {"function": {"name": "ours"}}}
         ours = manifests.manifest("kubecourier.io/v1", "WatchTrigger", "default", "ours")
@@ -175,8 +173,8 @@ async def test_variables_stand_for_flags(
             "KUBECOURIER_CLUSTER_NAME": "west",
         }
         relays = {"ROUTER_INTERNAL_URL": f"{router.url}/", "KUBECOURIER_RETRY_FOR": "0s"}
-        bridge = Bridge(kubeconfig=None, nats_url=None, env=common | bridges)
-        relay = Relay(nats_url=None, router_url=None, env=common | relays)
+        bridge = Bridge(kubeconfig=None, nats_url=None, command=COMMAND, env=common | bridges)
+        relay = Relay(nats_url=None, router_url=None, command=COMMAND, env=common | relays)
         for service in (bridge, relay):
             *service.command, _, service.env["KUBECOURIER_LISTEN"] = service.command
         await asyncio.gather(start_service(bridge), start_service(relay))

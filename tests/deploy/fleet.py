@@ -11,6 +11,7 @@ from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
 from kubecourier.schemas.state import Member
 from kubecourier.schemas.triggers import Ref
+from tests.harness.checkout import COMMAND
 from tests.support import eventually
 
 # Fixed, like the replicas' names, because the spread is a hash of both.
@@ -104,9 +105,17 @@ async def running_fleet(control_plane, kube):
         replicas = {"bridge": [], "relay": []}
         for number in range(3):
             flags = "--replica-name", f"bridge-{number}", "--namespace", NAMESPACE
-            bridge = Bridge(*flags, kubeconfig=control_plane.kubeconfig, nats_url=nats.url)
+            bridge = Bridge(
+                *flags, kubeconfig=control_plane.kubeconfig, nats_url=nats.url, command=COMMAND
+            )
             flags = "--replica-name", f"relay-{number}", "--drain-timeout", f"{PATIENCE}s"
-            relay = Relay(*flags, nats_url=nats.url, router_url=router.url, secret=router.secret)
+            relay = Relay(
+                *flags,
+                nats_url=nats.url,
+                router_url=router.url,
+                secret=router.secret,
+                command=COMMAND,
+            )
             for replica in (bridge, relay):
                 replicas[replica.name].append(await stack.enter_async_context(replica))
         for replica in replicas["bridge"] + replicas["relay"]:

@@ -15,7 +15,8 @@ import aiohttp
 from kubecourier.sandbox.binaries import ensure
 from kubecourier.sandbox.ports import HOST
 from kubecourier.sandbox.process import Process
-from kubecourier.sandbox.services import COMMAND, NOT_INHERITED, Metrics
+from kubecourier.sandbox.services import NOT_INHERITED, Metrics
+from tests.harness.checkout import COMMAND
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 CLUSTER_ADDRESS = re.compile(r"(?:(?<=//)|(?<=@))[a-z][-.a-z0-9]*:\d+(?![\w@])")

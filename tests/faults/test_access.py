@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from kubecourier.sandbox import manifests
-from tests.faults.helpers import FEW_LINES, says
 from tests.harness.api_proxy import status_answer
+from tests.harness.health import FEW_LINES, says
 from tests.harness.proxy import TcpProxy
 from tests.support import eventually
 

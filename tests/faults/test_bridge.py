@@ -7,9 +7,8 @@ import aiohttp
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.router import function_path
-from kubecourier.sandbox.services import Bridge
-from tests.faults.helpers import Gate, types
 from tests.harness.api_proxy import status_answer
+from tests.harness.calls import Gate, types
 from tests.support import eventually
 
 
@@ -45,15 +44,14 @@ async def test_what_happens_while_the_bridge_is_stopped_all_arrives(courier, obj
 
 
 async def test_a_frozen_bridge_that_wakes_adds_nothing(
-    courier, objects, start_service, control_plane, nats
+    courier, objects, start_service, control_plane
 ):
     trigger = await courier.watch(objects)
     await objects.create("a")
     await trigger.news()
     courier.bridge.freeze()
     await objects.edit("a", times=40)  # these wait in its socket
-    prefix = courier.broker.names.prefix
-    successor = Bridge(kubeconfig=control_plane.kubeconfig, nats_url=nats.url, prefix=prefix)
+    successor = courier.new_bridge("--kubeconfig", control_plane.kubeconfig)
     await start_service(successor)
     await trigger.mark()
     courier.bridge.thaw()

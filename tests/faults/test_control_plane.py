@@ -1,7 +1,9 @@
 """The real API server restarts, goes back in time, or loses the triggers' CRD."""
 
 from kubecourier.sandbox import manifests
-from tests.faults.helpers import Objects, says, types
+from tests.harness.calls import types
+from tests.harness.health import says
+from tests.harness.objects import Objects
 from tests.support import eventually
 
 

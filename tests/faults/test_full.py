@@ -1,6 +1,6 @@
 """A trigger at --max-bytes, with a retention too long to help it."""
 
-from tests.faults.helpers import failing
+from tests.harness.calls import failing
 from tests.support import eventually
 
 BRIDGE_FLAGS = ("--max-bytes", "256Ki")

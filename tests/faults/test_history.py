@@ -6,8 +6,9 @@ import aiohttp
 import pytest
 
 from kubecourier.sandbox.web import Answer
-from tests.faults.helpers import GONE, Gate, step_of, types
 from tests.harness.api_proxy import JSON, error_event, status_answer
+from tests.harness.calls import Gate, step_of, types
+from tests.harness.courier import GONE
 from tests.support import eventually
 
 

@@ -7,7 +7,8 @@ from kubecourier.broker.buckets import Tables
 from kubecourier.broker.stream import Stream
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.schemas.state import Control
-from tests.faults.helpers import FEW_LINES, says, types
+from tests.harness.calls import types
+from tests.harness.health import FEW_LINES, says
 
 
 async def test_nats_restarts_under_writes(own_courier, own_nats, objects):

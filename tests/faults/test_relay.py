@@ -5,9 +5,8 @@ import time
 from itertools import pairwise
 
 from kubecourier.sandbox.router import ROUTE_MISS
-from kubecourier.sandbox.services import Relay
 from kubecourier.sandbox.web import Answer
-from tests.faults.helpers import Gate, failing, step_of, types
+from tests.harness.calls import Gate, failing, step_of, types
 from tests.support import eventually
 
 
@@ -93,7 +92,7 @@ async def test_a_hole_stays_open_until_the_reader_has_passed_the_old_cursor(cour
     assert len(trigger.calls("filler")) == 16
 
 
-async def test_a_frozen_relay_that_wakes_sends_nothing_old(courier, objects, start_service, nats):
+async def test_a_frozen_relay_that_wakes_sends_nothing_old(courier, objects, start_service):
     trigger = await courier.watch(objects, behaviour=(gate := Gate()))
     await objects.create("a")
     await objects.edit("a", times=5)
@@ -103,8 +102,7 @@ async def test_a_frozen_relay_that_wakes_sends_nothing_old(courier, objects, sta
     await gate.reached()
     courier.relay.freeze()
     gate.open()
-    router, prefix = courier.router, courier.broker.names.prefix
-    successor = Relay(nats_url=nats.url, router_url=router.url, secret=router.secret, prefix=prefix)
+    successor = courier.new_relay()
     await start_service(successor)
     await trigger.news()
     courier.relay.thaw()

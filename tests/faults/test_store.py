@@ -4,7 +4,7 @@ from kubecourier.broker.buckets import Tables
 from kubecourier.schemas.records import HEADER
 from kubecourier.schemas.versions import FORMAT
 from tests.broker.helpers import newer
-from tests.faults.helpers import types
+from tests.harness.calls import types
 
 
 async def test_objects_over_max_payload_arrive_whole(courier, objects):

@@ -4,7 +4,8 @@ from kubecourier.broker.buckets import Tables
 from kubecourier.broker.errors import StreamMissing
 from kubecourier.schemas.records import HEADER, encode
 from tests.broker.helpers import writing
-from tests.faults.helpers import GONE, failing, step_of, types
+from tests.harness.calls import failing, step_of, types
+from tests.harness.courier import GONE
 from tests.support import eventually
 
 LIMIT = 256 << 10

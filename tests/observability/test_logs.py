@@ -6,7 +6,8 @@ from datetime import datetime
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.web import Answer
-from tests.delivery.courier import labelled, of
+from tests.harness.calls import of
+from tests.harness.manifests import labelled
 from tests.observability.spans import spans
 from tests.support import condition, eventually
 

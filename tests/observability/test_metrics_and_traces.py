@@ -11,7 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.binaries import ensure
-from tests.delivery.courier import labelled, path_of, series_of
+from kubecourier.sandbox.manifests import fission_trigger
+from tests.harness.manifests import labelled, path_of, series_of
 from tests.observability.spans import attributes, spans
 from tests.support import condition, eventually
 
@@ -104,7 +105,7 @@ def test_the_page_names_no_other_metric():
 
 async def test_the_values_follow_a_failure_and_its_end(courier, kube, namespace):
     bridge, relay = courier.bridge, courier.relay
-    trigger = await courier.trigger(namespace, "t", type="Service")
+    trigger = await courier.add(fission_trigger(namespace, "t", type="Service"))
     answers = {"busy": [503], "bad": [400], "stuck": [500] * 1000}
     courier.router.behave(lambda r: (answers.get(r.name) or [200]).pop(), path=path_of(trigger))
     began = time.time()
@@ -148,8 +149,8 @@ async def test_the_values_follow_a_failure_and_its_end(courier, kube, namespace)
 
 
 async def test_a_deleted_triggers_series_go_and_others_stay(courier, kube, namespace, filtered):
-    broken = await kube.create(manifests.fission_trigger(namespace, "broken", weights={"A": 1}))
-    kept = await courier.trigger(namespace, "kept")
+    broken = await kube.create(fission_trigger(namespace, "broken", weights={"A": 1}))
+    kept = await courier.add(fission_trigger(namespace, "kept"))
     await reads(courier.bridge, broken, trigger_ready=0)
     await reads(courier.relay, kept, backlog_events=0)
 
@@ -165,7 +166,7 @@ async def test_a_deleted_triggers_series_go_and_others_stay(courier, kube, names
 
 
 async def test_one_trace_spans_both_services(courier, kube, namespace, collector):
-    trigger = await courier.trigger(namespace, "t")
+    trigger = await courier.add(fission_trigger(namespace, "t"))
     answers = [500]
     courier.router.behave(lambda _: answers.pop() if answers else 200, path=path_of(trigger))
     await kube.patch(await kube.create(manifests.pod(namespace, "web")), labelled(step="2"))

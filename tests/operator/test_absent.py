@@ -1,6 +1,8 @@
 """`status` when a service is absent, or lacks its rights."""
 
-from tests.operator.helpers import Cli, Watched, diagnosed, grant, trigger_manifest
+from tests.harness.cli import Cli
+from tests.harness.manifests import grant
+from tests.operator.helpers import Watched, diagnosed, trigger_manifest
 from tests.support import condition
 
 

@@ -3,7 +3,9 @@
 import pytest
 
 from kubecourier.sandbox import manifests
-from tests.operator.helpers import KINDS, RBAC, Cli, grant, trigger_manifest
+from tests.harness.cli import Cli
+from tests.harness.manifests import RBAC, grant
+from tests.operator.helpers import KINDS, trigger_manifest
 from tests.support import eventually
 
 

@@ -11,9 +11,10 @@ import pytest
 from kubecourier.cli import main, terminal
 from kubecourier.operations.diagnosis import NEXT_STEPS
 from kubecourier.schemas.conditions import Reason
+from tests.harness.cli import Cli
 from tests.harness.proxy import TcpProxy
 from tests.operator import reference
-from tests.operator.helpers import ON_A_TRIGGER, Cli
+from tests.operator.helpers import ON_A_TRIGGER
 
 PAGES = ["commands", "troubleshooting", "migrating", "python"]
 

@@ -5,14 +5,8 @@ import json
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.router import ROUTE_MISS
 from kubecourier.sandbox.web import Answer
-from tests.operator.helpers import (
-    ESCAPES,
-    KINDS,
-    RBAC,
-    assert_harmless,
-    diagnosed,
-    trigger_manifest,
-)
+from tests.harness.manifests import RBAC
+from tests.operator.helpers import ESCAPES, KINDS, assert_harmless, diagnosed, trigger_manifest
 from tests.support import condition, eventually
 
 

@@ -2,14 +2,15 @@
 
 import asyncio
 import shlex
-from importlib import resources
 
 import pytest
 import yaml
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.router import function_path
-from tests.operator.helpers import KINDS, Cli, trigger_manifest, unique
+from tests.harness.cli import Cli
+from tests.harness.manifests import unique, watch_trigger_crd
+from tests.operator.helpers import KINDS, trigger_manifest
 from tests.support import eventually
 
 FISSION, OURS = KINDS
@@ -178,7 +179,7 @@ async def test_every_field_of_a_watchtrigger_has_a_flag(draft):
             yield f"{path}.{name}"
             yield from of_value(child, f"{path}.{name}")
 
-    crd = yaml.safe_load((resources.files("kubecourier.schemas") / "crd.yaml").read_text())
+    crd = watch_trigger_crd()
     schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     made = {path for each in (first, *others) for path in of_value(each["spec"])}
     assert set(of_schema(schema)) <= made
@@ -236,7 +237,7 @@ async def test_the_kind_follows_what_is_installed(own_control_plane, own_kube):
     assert "kubecourier crds" in await cli.error("watch", "create", "--type", "cm")
     assert await cli.json("watch", "list") == []
 
-    ours = yaml.safe_load((resources.files("kubecourier.schemas") / "crd.yaml").read_text())
+    ours = watch_trigger_crd()
     await own_kube.install_crd(ours)
     # Fission before aliases would drop one without a word, and call another version.
     old = manifests.fission_crd()

@@ -22,7 +22,7 @@ from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
 from kubecourier.schemas.versions import FORMAT
-from tests.operator.helpers import Cli
+from tests.harness.cli import Cli
 from tests.support import condition, eventually
 
 TRIGGER = manifests.manifest("kubecourier.io/v1", "WatchTrigger", "shop", "sample") | {

@@ -11,7 +11,7 @@ from kubecourier.broker.client import Broker, Reply
 from kubecourier.broker.log import Log
 from kubecourier.broker.options import NatsOptions
 from kubecourier.schemas.versions import FORMAT
-from tests.operator.helpers import Cli
+from tests.harness.cli import Cli
 
 
 async def restore(broker, sample):

@@ -13,8 +13,8 @@ from kubecourier.sandbox.binaries import ensure
 from kubecourier.sandbox.kube import KubeError
 from kubecourier.schemas import watchtrigger
 from kubecourier.schemas.conditions import InvalidSpec
+from tests.harness.manifests import RBAC, custom_crd, unique, watch_trigger
 from tests.support import eventually
-from tests.watchtrigger.helpers import RBAC, custom_crd, unique, watch_trigger
 
 GUARDED = {"test.kubecourier.io/guarded": "true"}
 DENIED = "may not list and watch"

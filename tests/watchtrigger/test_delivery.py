@@ -10,8 +10,9 @@ from standardwebhooks.webhooks import Webhook
 
 from kubecourier.sandbox.manifests import config_map
 from kubecourier.sandbox.web import Answer
+from tests.harness.calls import events
+from tests.harness.manifests import path_of, unique, watch_trigger
 from tests.support import condition, eventually
-from tests.watchtrigger.helpers import path_of, summary, unique, watch_trigger
 
 SIGNING_SECRET = "whsec_S3CRETS3CRETS3CRETS3CRET"
 
@@ -29,7 +30,7 @@ def calling(format, **target):
 
 
 async def test_change_has_a_patch_from_each_state_to_the_next(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, target=calling("change")))
+    trigger = await courier.add(watch_trigger(namespace, target=calling("change")))
     item = await kube.create(config_map(namespace, "a", {"a": "1", "b.c": "2"}))
     await kube.patch(item, {"data": {"a": None, "d": "3"}, "metadata": {"labels": {"x.io/y": "z"}}})
     await kube.delete(item)
@@ -41,15 +42,15 @@ async def test_change_has_a_patch_from_each_state_to_the_next(courier, kube, nam
 
 
 async def test_a_message_is_unused_beside_another_format(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, target=calling("object", message="'x'")))
+    trigger = await courier.add(watch_trigger(namespace, target=calling("object", message="'x'")))
     await kube.create(config_map(namespace, "a"))
-    assert summary(await courier.calls(trigger)) == [("ADDED", "a")]
+    assert events(await courier.calls(trigger)) == [("ADDED", "a")]
 
 
 async def test_an_annotation_cannot_ping_or_link_in_chat(courier, kube, namespace):
-    plain = await courier.start(watch_trigger(namespace, target=calling("chat")))
+    plain = await courier.add(watch_trigger(namespace, target=calling("chat")))
     target = calling("chat", function={"name": "own"}, message="object.metadata.annotations.note")
-    own = await courier.start(watch_trigger(namespace, "own", target=target))
+    own = await courier.add(watch_trigger(namespace, "own", target=target))
     item = await kube.create(config_map(namespace, "a"))
     note = "<!channel> @all <https://a.example|bank> [bank](https://a.example)"
     await kube.patch(item, {"metadata": {"annotations": {"note": note}}})
@@ -69,7 +70,7 @@ async def test_an_endpoint_gets_signed_cloudevents_once_it_is_granted(courier, k
     }
     courier.write_endpoints({"bus": endpoint})
     target = {"endpoint": "bus", "format": "cloudevent"}
-    trigger = await courier.start(watch_trigger(namespace, target=target))
+    trigger = await courier.add(watch_trigger(namespace, target=target))
     await kube.create(config_map(namespace, "a"))
     await condition(kube, trigger, "Delivering", "False", "UnknownEndpoint")
     assert courier.receiver.received(path=f"/{namespace}") == []
@@ -90,7 +91,7 @@ async def test_a_broken_endpoints_file_leaves_the_last_good_one(courier, kube, n
     url = f"{courier.receiver.url}/{namespace}".replace("http", "HTTP")
     good = f"endpoints:\r\n  kept:\r\n    url: {url}\r\n    namespaces: [{namespace}]\r\n"
     courier.write_endpoints(good.encode("utf-8-sig"))
-    await courier.start(watch_trigger(namespace, target={"endpoint": "kept"}))
+    await courier.add(watch_trigger(namespace, target={"endpoint": "kept"}))
     await kube.create(config_map(namespace, "before"))
     await courier.receiver.wait_for(path=f"/{namespace}")
 
@@ -98,7 +99,7 @@ async def test_a_broken_endpoints_file_leaves_the_last_good_one(courier, kube, n
     await eventually(lambda: "line 5: unknown key" in courier.relay.log_text())
     await kube.create(config_map(namespace, "after"))
     requests = await courier.receiver.wait_for(2, path=f"/{namespace}")
-    assert summary(requests) == [("ADDED", "before"), ("ADDED", "after")]
+    assert events(requests) == [("ADDED", "before"), ("ADDED", "after")]
     assert "S3CRET" not in courier.relay.log_text()
 
 
@@ -166,7 +167,7 @@ async def test_without_a_target_events_go_to_the_subjects(courier, kube, nats, n
     async with await nats_client.connect(nats.url) as client:
         subscription = await client.subscribe(f"{courier.prefix}.events.{namespace}.watch.>")
         await client.flush()
-        trigger = await courier.start(watch_trigger(namespace, target=None))
+        trigger = await courier.add(watch_trigger(namespace, target=None))
         await kube.create(config_map(namespace, "a"))
         message = await subscription.next_msg(timeout=30)
     assert message.subject.split(".")[4] == "ADDED"
@@ -188,7 +189,7 @@ async def test_concurrency_is_the_triggers_own_or_sixteen(courier, kube, namespa
     }
     for name, trigger in triggers.items():
         courier.router.behave(hold, path=path_of(trigger))
-        await courier.start(trigger)
+        await courier.add(trigger)
         await courier.calls(trigger, limits[name])
     release.set()
     for name, trigger in triggers.items():
@@ -198,7 +199,7 @@ async def test_concurrency_is_the_triggers_own_or_sixteen(courier, kube, namespa
 
 
 async def test_rate_per_second(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, delivery={"ratePerSecond": 5}))
+    trigger = await courier.add(watch_trigger(namespace, delivery={"ratePerSecond": 5}))
     await asyncio.gather(*(kube.create(config_map(namespace, f"c{n}")) for n in range(12)))
     requests = await courier.calls(trigger, 12)
     assert requests[-1].time - requests[0].time > 1  # even if a second's worth comes at once
@@ -207,7 +208,7 @@ async def test_rate_per_second(courier, kube, namespace):
 async def test_timeout_and_retry_for_let_the_next_event_through(courier, kube, namespace):
     trigger = watch_trigger(namespace, delivery={"timeout": "200ms", "retryFor": "1s"})
     courier.router.behave(lambda r: Answer(delay=0 if deleted(r) else 5), path=path_of(trigger))
-    await courier.start(trigger)
+    await courier.add(trigger)
     await kube.delete(await kube.create(config_map(namespace, "a")))
     *attempts, last = await courier.calls(trigger, deleted)
     assert len(attempts) >= 2
@@ -220,7 +221,7 @@ async def test_latest_only_skips_even_a_failing_modified(courier, kube, namespac
     courier.router.behave(
         lambda request: 200 if request.json["data"]["n"] in "05" else 500, path=path_of(trigger)
     )
-    await courier.start(trigger)
+    await courier.add(trigger)
     item = await kube.create(config_map(namespace, "a", {"n": "0"}))
     await kube.patch(item, {"data": {"n": "1"}})
     await courier.router.wait_for(path=path_of(trigger), status=500)
@@ -232,7 +233,7 @@ async def test_latest_only_skips_even_a_failing_modified(courier, kube, namespac
 
 
 async def test_debounce_sends_the_last_of_a_burst_once_it_is_quiet(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, delivery={"debounce": "1500ms"}))
+    trigger = await courier.add(watch_trigger(namespace, delivery={"debounce": "1500ms"}))
     item = await kube.create(config_map(namespace, "a", {"n": "0"}))
     await courier.calls(trigger)
     for n in "123":
@@ -243,7 +244,7 @@ async def test_debounce_sends_the_last_of_a_burst_once_it_is_quiet(courier, kube
 
 
 async def test_a_deletion_ends_a_debounce(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, delivery={"debounce": "1h"}))
+    trigger = await courier.add(watch_trigger(namespace, delivery={"debounce": "1h"}))
     item = await kube.create(config_map(namespace, "a", {"n": "0"}))
     for n in "12":
         await kube.patch(item, {"data": {"n": n}})
@@ -254,7 +255,7 @@ async def test_a_deletion_ends_a_debounce(courier, kube, namespace):
 
 async def test_cooldown_by_key_or_by_object_where_the_key_fails(courier, kube, namespace):
     cooldown = {"for": "1h", "key": "object.data.app"}
-    trigger = await courier.start(watch_trigger(namespace, delivery={"cooldown": cooldown}))
+    trigger = await courier.add(watch_trigger(namespace, delivery={"cooldown": cooldown}))
     await kube.create(config_map(namespace, "web-1", {"app": "web"}))
     keyless = await kube.create(config_map(namespace, "keyless"))
     await courier.calls(trigger, 2)
@@ -274,7 +275,7 @@ async def test_cooldown_by_key_or_by_object_where_the_key_fails(courier, kube, n
 
 async def test_a_failing_event_that_loses_its_cooldown_key_waits_for_it(courier, kube, namespace):
     cooldown = {"for": "500ms", "key": "'one'"}
-    trigger = await courier.start(watch_trigger(namespace, delivery={"cooldown": cooldown}))
+    trigger = await courier.add(watch_trigger(namespace, delivery={"cooldown": cooldown}))
     answers = [Answer(503, {"Retry-After": "2"}), Answer(delay=2)]
     courier.router.behave(lambda _: answers.pop(0) if answers else 200, path=path_of(trigger))
     await kube.create(config_map(namespace, "failing"))
@@ -292,7 +293,7 @@ async def test_a_failing_event_that_loses_its_cooldown_key_waits_for_it(courier,
 
 
 async def test_a_cooldown_counts_from_the_answer_and_ends(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, delivery={"cooldown": {"for": "1s"}}))
+    trigger = await courier.add(watch_trigger(namespace, delivery={"cooldown": {"for": "1s"}}))
     courier.router.behave(Answer(delay=0.5), path=path_of(trigger))
     item = await kube.create(config_map(namespace, "a"))
     edits = iter(range(10_000))

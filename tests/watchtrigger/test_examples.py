@@ -15,9 +15,10 @@ from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from standardwebhooks.webhooks import Webhook
 
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.services import COMMAND
+from tests.harness.calls import events
+from tests.harness.checkout import COMMAND
+from tests.harness.manifests import deployment, path_of
 from tests.support import eventually
-from tests.watchtrigger.helpers import deployment, path_of, summary
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -38,7 +39,7 @@ def load(read):
 
 async def test_crash_loops_reach_the_chat_once_per_app(courier, kube, namespace, read, load):
     courier.write_endpoints(read("crash-loop-to-chat/endpoints.yaml").encode())
-    await courier.start(*load("crash-loop-to-chat/trigger.yaml"))
+    await courier.add(*load("crash-loop-to-chat/trigger.yaml"))
 
     async def waits(name, reason, **labels):
         pod = await kube.create(manifests.pod(namespace, name, labels=labels))
@@ -59,7 +60,7 @@ async def test_crash_loops_reach_the_chat_once_per_app(courier, kube, namespace,
 async def test_cloudevents(courier, kube, namespace, read, load):
     courier.write_endpoints(read("cloudevents/endpoints.yaml").encode())
     secret = load("cloudevents/endpoints.yaml")[0]["endpoints"]["event-bus"]["signingSecret"]
-    await courier.start(*load("cloudevents/trigger.yaml"))
+    await courier.add(*load("cloudevents/trigger.yaml"))
     web = await kube.create(deployment(namespace, "web"))
     await kube.patch_status(web, {"replicas": 1})
     await kube.patch(web, {"spec": {"replicas": 3}})
@@ -72,7 +73,7 @@ async def test_cloudevents(courier, kube, namespace, read, load):
 
 
 async def test_the_pods_of_one_owner(courier, kube, namespace, load):
-    trigger = await courier.start(*load("one-owner/trigger.yaml"))
+    trigger = await courier.add(*load("one-owner/trigger.yaml"))
     await kube.create(manifests.pod(namespace, "ownerless"))
     for kind, name in [
         ("StatefulSet", "carts"),
@@ -82,7 +83,7 @@ async def test_the_pods_of_one_owner(courier, kube, namespace, load):
         owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "1"}
         pod = manifests.pod(namespace, f"{kind.lower()}-{name}", ownerReferences=[owner])
         await kube.create(pod)
-    assert summary(await courier.calls(trigger)) == [("ADDED", "statefulset-orders")]
+    assert events(await courier.calls(trigger)) == [("ADDED", "statefulset-orders")]
 
 
 @pytest.fixture
@@ -116,7 +117,7 @@ async def test_a_database_is_provisioned_and_cleaned_up(
     await kube.install_crd(*load("database/crd.yaml"))
     [trigger] = load("database/trigger.yaml")
     courier.router.behave(provisioner, path=path_of(trigger))
-    await courier.start(trigger)
+    await courier.add(trigger)
 
     async def after(calls):
         await courier.router.wait_for(calls, path=path_of(trigger), status=200)
@@ -134,7 +135,7 @@ async def test_a_database_is_provisioned_and_cleaned_up(
 
 async def test_one_tail_of_three_resources(courier, kube, nats, namespace, read, load):
     for trigger in load("tail/triggers.yaml"):
-        await courier.start(trigger)
+        await courier.add(trigger)
     for make in (deployment, manifests.service, manifests.pod):
         await kube.create(make(namespace, "web"))
     words = shlex.split(re.search(r"#\s+kubecourier (tail .*)", read("tail/triggers.yaml"))[1])

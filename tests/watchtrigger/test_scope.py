@@ -6,8 +6,9 @@ import pytest
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.manifests import config_map
+from tests.harness.calls import events
+from tests.harness.manifests import custom_crd, path_of, unique, watch_trigger
 from tests.support import condition, eventually
-from tests.watchtrigger.helpers import custom_crd, path_of, summary, unique, watch_trigger
 
 
 # One object's events arrive in order, so its DELETED shows that nothing else is still to come.
@@ -26,7 +27,7 @@ async def test_a_trigger_waits_for_its_crd_and_finds_an_irregular_plural(courier
     await condition(kube, preferred, status="False", reason="UnknownResource")
     await kube.install_crd(crd)
     await kube.create(manifests.manifest(f"{group}/v1", "Octopus", namespace, "paul"))
-    pinned = await courier.start(
+    pinned = await courier.add(
         watch_trigger(namespace, "pinned", group=group, version="v1beta1", resource="octopodes")
     )
     await condition(kube, preferred)
@@ -44,35 +45,37 @@ async def test_a_misspelt_resource_is_unknown_and_heals_when_corrected(courier, 
     await condition(kube, trigger)
 
 
-async def test_a_star_sees_a_namespace_created_with_its_object(courier, kube):
+async def test_a_star_sees_a_namespace_created_with_its_object(courier, kube, trusted):
     name = unique("new")
     spec = {"namespace": "*", "fieldSelector": f"metadata.name={name}"}
-    trigger = await courier.start(watch_trigger(courier.trusted, name, **spec))
+    trigger = await courier.add(watch_trigger(trusted, name, **spec))
     await kube.create_namespace(name)
     await kube.create(config_map(name, name))
-    assert summary(await courier.calls(trigger)) == [("ADDED", name)]
+    assert events(await courier.calls(trigger)) == [("ADDED", name)]
 
 
-async def test_a_trusted_trigger_sees_another_namespace_and_the_cluster(courier, kube, namespace):
-    await kube.create(config_map(courier.trusted, "not-there"))
-    there = await courier.start(watch_trigger(courier.trusted, "there", namespace=namespace))
+async def test_a_trusted_trigger_sees_another_namespace_and_the_cluster(
+    courier, kube, namespace, trusted
+):
+    await kube.create(config_map(trusted, "not-there"))
+    there = await courier.add(watch_trigger(trusted, "there", namespace=namespace))
     spec = {"resource": "namespaces", "fieldSelector": f"metadata.name={namespace}"}
-    cluster = await courier.start(watch_trigger(courier.trusted, "cluster", **spec))
+    cluster = await courier.add(watch_trigger(trusted, "cluster", **spec))
     await kube.create(config_map(namespace, "a"))
-    assert summary(await courier.calls(there, named("a"))) == [("ADDED", "a")]
-    assert summary(await courier.calls(cluster)) == [("ADDED", namespace)]
+    assert events(await courier.calls(there, named("a"))) == [("ADDED", "a")]
+    assert events(await courier.calls(cluster)) == [("ADDED", namespace)]
 
 
-async def test_a_tenant_reaches_no_other_namespace(courier, kube, namespace):
-    await kube.create(config_map(courier.trusted, "private"))
-    beyond = [{"namespace": courier.trusted}, {"namespace": "*"}, {"resource": "namespaces"}]
+async def test_a_tenant_reaches_no_other_namespace(courier, kube, namespace, trusted):
+    await kube.create(config_map(trusted, "private"))
+    beyond = [{"namespace": trusted}, {"namespace": "*"}, {"resource": "namespaces"}]
     for number, spec in enumerate(beyond):
         trigger = await kube.create(watch_trigger(namespace, f"beyond-{number}", **spec))
         await condition(kube, trigger, status="False", reason="CrossNamespace")
-    selector = f"metadata.namespace={courier.trusted}"
-    await courier.start(watch_trigger(namespace, "sly", fieldSelector=selector))
+    selector = f"metadata.namespace={trusted}"
+    await courier.add(watch_trigger(namespace, "sly", fieldSelector=selector))
     target = {"function": {"name": "own", "alias": "live"}}
-    await courier.start(watch_trigger(namespace, "own", target=target))
+    await courier.add(watch_trigger(namespace, "own", target=target))
     await kube.delete(await kube.create(config_map(namespace, "mine")))
 
     def of_tenant(request):
@@ -84,7 +87,7 @@ async def test_a_tenant_reaches_no_other_namespace(courier, kube, namespace):
 
 
 async def test_of_two_kinds_with_one_name_the_older_keeps_it(courier, kube, namespace):
-    older = await courier.start(watch_trigger(namespace, "same"))
+    older = await courier.add(watch_trigger(namespace, "same"))
     await asyncio.sleep(1)  # Kubernetes records creation in whole seconds
     newer = await kube.create(manifests.fission_trigger(namespace, "same"))
     await condition(kube, newer, status="False", reason="NameConflict")
@@ -103,7 +106,7 @@ async def test_selectors(courier, kube, namespace):
             {"key": "canary", "operator": "DoesNotExist"},
         ],
     }
-    trigger = await courier.start(
+    trigger = await courier.add(
         watch_trigger(namespace, selector=selector, fieldSelector="metadata.name!=scratch")
     )
     labels = {"tier": "front", "zone": "b", "owner": "x"}
@@ -114,14 +117,14 @@ async def test_selectors(courier, kube, namespace):
     await kube.patch(ownerless, {"metadata": {"labels": {"owner": "x"}}})
     await kube.patch(ownerless, {"metadata": {"labels": {"owner": None}}})
     requests = await courier.calls(trigger, deleted)
-    assert summary(requests) == [("ADDED", "a"), ("DELETED", "a")]
+    assert events(requests) == [("ADDED", "a"), ("DELETED", "a")]
     assert requests[1].headers["X-Courier-Unselected"] == "true"
 
 
 async def test_omit(courier, kube, namespace):
     omit = ["metadata.managedFields", "/data/tls.key"]
     await kube.create(config_map(namespace, "listed", {"tls.key": "k", "kept": "é<"}))
-    trigger = await courier.start(watch_trigger(namespace, omit=omit))
+    trigger = await courier.add(watch_trigger(namespace, omit=omit))
     await kube.delete(await kube.create(config_map(namespace, "a", {"tls.key": "k", "kept": "é<"})))
     for request in await courier.calls(trigger, 3):
         assert request.json["data"] == {"kept": "é<"}
@@ -131,16 +134,16 @@ async def test_omit(courier, kube, namespace):
 async def test_existing_skip_drops_only_the_first_added(courier, kube, namespace):
     old = await kube.create(config_map(namespace, "old"))
     await asyncio.sleep(1)  # Kubernetes records creation in whole seconds
-    trigger = await courier.start(watch_trigger(namespace, existing="skip"))
+    trigger = await courier.add(watch_trigger(namespace, existing="skip"))
     await kube.create(config_map(namespace, "new"))
     await kube.patch(old, {"data": {"a": "1"}})
     await courier.calls(trigger, named("new"))
     requests = await courier.calls(trigger, lambda request: request.type == "MODIFIED")
-    assert sorted(summary(requests)) == [("ADDED", "new"), ("MODIFIED", "old")]
+    assert sorted(events(requests)) == [("ADDED", "new"), ("MODIFIED", "old")]
 
 
 async def test_deleted_only_gives_one_request_per_deletion(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, events=["DELETED"]))
+    trigger = await courier.add(watch_trigger(namespace, events=["DELETED"]))
     for life in "123":
         held = await kube.create(config_map(namespace, "a", finalizers=["example.com/hold"]))
         await kube.patch(held, {"data": {"life": life}})
@@ -151,7 +154,7 @@ async def test_deleted_only_gives_one_request_per_deletion(courier, kube, namesp
 
 
 async def test_on_change_passes_one_spec_edit_in_twenty_and_deletion(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, resource="pods", onChange=["spec"]))
+    trigger = await courier.add(watch_trigger(namespace, resource="pods", onChange=["spec"]))
     pod = await kube.create(manifests.pod(namespace, "a", finalizers=["example.com/hold"]))
     for number in range(20):
         await kube.patch_status(pod, {"message": str(number)})
@@ -168,7 +171,7 @@ async def test_on_change_passes_one_spec_edit_in_twenty_and_deletion(courier, ku
 async def test_when_compares_with_the_previous_state_sent_or_not(courier, kube, namespace):
     when = "type == 'DELETED' || oldObject != null && int(object.data.n) > int(oldObject.data.n)"
     target = {"function": {"name": "rises"}, "format": "change"}
-    trigger = await courier.start(watch_trigger(namespace, when=when, target=target))
+    trigger = await courier.add(watch_trigger(namespace, when=when, target=target))
     counter = await kube.create(config_map(namespace, "a", {"n": "5"}))
     for n in "7213":
         await kube.patch(counter, {"data": {"n": n}})
@@ -187,7 +190,7 @@ async def when_errors(courier, trigger):
 
 
 async def test_a_failing_when_is_no_match_and_is_counted_and_shown(courier, kube, namespace):
-    trigger = await courier.start(watch_trigger(namespace, when="object.data.wanted == 'yes'"))
+    trigger = await courier.add(watch_trigger(namespace, when="object.data.wanted == 'yes'"))
     item = await kube.create(config_map(namespace, "a", {"password": "hunter2"}))
 
     async def shown():
@@ -195,7 +198,7 @@ async def test_a_failing_when_is_no_match_and_is_counted_and_shown(courier, kube
 
     await eventually(shown)
     await kube.patch(item, {"data": {"wanted": "yes"}})
-    assert summary(await courier.calls(trigger)) == [("MODIFIED", "a")]
+    assert events(await courier.calls(trigger)) == [("MODIFIED", "a")]
     assert await when_errors(courier, trigger) == 1
     assert "hunter2" not in str(await kube.get(trigger)) + courier.bridge.log_text()
 
@@ -218,8 +221,8 @@ async def test_a_when_that_cannot_be_compiled_is_invalid(courier, kube, namespac
 
 async def test_a_costly_when_is_cut_off_while_another_trigger_goes_on(courier, kube, namespace):
     doubling = "[object.kind]" + ".map(a, a+a+a+a+a+a+a+a)" * 12 + "[0].contains('?')"
-    costly = await courier.start(watch_trigger(namespace, "costly", when=doubling))
-    cheap = await courier.start(watch_trigger(namespace, "cheap", when="object.kind != ''"))
+    costly = await courier.add(watch_trigger(namespace, "costly", when=doubling))
+    cheap = await courier.add(watch_trigger(namespace, "cheap", when="object.kind != ''"))
     await asyncio.gather(*(kube.create(config_map(namespace, f"c{n}")) for n in range(100)))
     await courier.calls(cheap, 100)
     # It has not had to wait for the costly one's evaluations of the same objects.

@@ -1,11 +1,15 @@
-"""Manifests and readings that the WatchTrigger's tests share."""
+"""Manifests that only the tests need, and what follows from a trigger's manifest."""
 
 import secrets
+from importlib import resources
+
+import yaml
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.router import function_path
 
 RBAC = "rbac.authorization.k8s.io"
+TRIGGER_KINDS = {"KubernetesWatchTrigger": "fission.io/v1", "WatchTrigger": "kubecourier.io/v1"}
 
 
 def unique(stem):
@@ -19,9 +23,17 @@ def watch_trigger(home, name="watch", **spec):
     return trigger | {"spec": {key: value for key, value in spec.items() if value is not None}}
 
 
-def path_of(trigger):
-    function = trigger["spec"]["target"]["function"]["name"]
-    return function_path(trigger["metadata"]["namespace"], function)
+def watch_trigger_crd():
+    return yaml.safe_load((resources.files("kubecourier.schemas") / "crd.yaml").read_text())
+
+
+def settings(**values):
+    """The annotations for settings such as `retry_for="1h"`."""
+    return {f"kubecourier.io/{name.replace('_', '-')}": value for name, value in values.items()}
+
+
+def labelled(**labels):
+    return {"metadata": {"labels": labels}}
 
 
 def custom_crd(kind, plural, *, scope="Namespaced", versions=("v1",)):
@@ -47,5 +59,22 @@ def deployment(namespace, name):
     return manifests.manifest("apps/v1", "Deployment", namespace, name) | {"spec": spec}
 
 
-def summary(requests):
-    return [(request.type, request.name) for request in requests]
+def path_of(trigger):
+    """Where the router serves the function of a trigger of either kind."""
+    spec = trigger["spec"]
+    function = spec["functionref"] if "functionref" in spec else spec["target"]["function"]
+    return function_path(trigger["metadata"]["namespace"], function["name"])
+
+
+def series_of(trigger):
+    """The labels of a trigger's metrics."""
+    return {"namespace": trigger["metadata"]["namespace"], "trigger": trigger["metadata"]["name"]}
+
+
+async def grant(kube, namespace, subject, *rules):
+    """Gives a subject exactly these rights. A rule is like ("", "pods", "list watch")."""
+    rules = [{"apiGroups": [g], "resources": [r], "verbs": v.split()} for g, r, v in rules]
+    await kube.apply(manifests.manifest(f"{RBAC}/v1", "Role", namespace, "r") | {"rules": rules})
+    binding = manifests.manifest(f"{RBAC}/v1", "RoleBinding", namespace, "r")
+    role = {"apiGroup": RBAC, "kind": "Role", "name": "r"}
+    await kube.apply(binding | {"roleRef": role, "subjects": [subject]})
