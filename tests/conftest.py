@@ -16,7 +16,6 @@ import pytest
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.binaries import describe_nats
-from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.errors import SandboxError
 from kubecourier.sandbox.kube import Kube, KubeError
 from kubecourier.sandbox.nats import NatsCluster, NatsServer
@@ -26,6 +25,7 @@ from tests.harness.api_proxy import ApiProxy
 from tests.harness.checkout import CHECKOUT, command_for
 from tests.harness.cli import Cli
 from tests.harness.containers import ContainerControlPlane, ContainerNats
+from tests.harness.control_plane import ControlPlane
 from tests.harness.courier import Courier
 from tests.harness.health import assert_no_bug_logged
 from tests.harness.manifests import TRIGGER_KINDS, unique, watch_trigger_crd

@@ -1,10 +1,7 @@
 """A control plane on loopback: etcd and kube-apiserver, without kubelet or controllers."""
 
-import asyncio
-import base64
 import json
 import secrets
-import shutil
 import ssl
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,23 +16,16 @@ from kubecourier.sandbox.server import Server
 
 # Users and their groups. alice and bob have no rights until RBAC gives them some.
 USERS = {"admin": "system:masters", "alice": "tenants", "bob": "tenants"}
-AUDIT_POLICY = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["RequestReceived"],
-    "rules": [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}],
-}
 PROBE_TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
 class ControlPlane(Server):
-    def __init__(self, *, audit: bool = False, apiserver_flags: Sequence[str] = ()) -> None:
+    def __init__(self, *, apiserver_flags: Sequence[str] = ()) -> None:
         super().__init__()
         self.port = self._reserve_port()
         self.url = f"https://{HOST}:{self.port}"
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
         self.ca_file = self.directory / "certs" / "apiserver.crt"
-        self.audit_log = self.directory / "audit.jsonl"
         self.kubeconfig = self.kubeconfig_for("admin")
         self.etcd = Process("etcd")
         self.apiserver = Process("kube-apiserver")
@@ -44,7 +34,7 @@ class ControlPlane(Server):
         self._etcd_url = f"http://{HOST}:{self._reserve_port()}"
         self._etcd_data = self.directory / "etcd"
         self._etcd_flags = self._configure_etcd()
-        self._apiserver_flags = [*self._configure_apiserver(audit), *apiserver_flags]
+        self._apiserver_flags = [*self._configure_apiserver(), *apiserver_flags]
 
     def _configure_etcd(self) -> list[str]:
         peer_url = f"http://{HOST}:{self._reserve_port()}"
@@ -62,7 +52,7 @@ class ControlPlane(Server):
             "--unsafe-no-fsync",
         ]
 
-    def _configure_apiserver(self, audit: bool) -> list[str]:
+    def _configure_apiserver(self) -> list[str]:
         tokens = self.directory / "tokens.csv"
         tokens.write_text(
             "".join(f"{self.tokens[user]},{user},{user},{group}\n" for user, group in USERS.items())
@@ -70,7 +60,7 @@ class ControlPlane(Server):
         # The API server makes its serving key before it reads the service account key, so one
         # file can be both, and nothing here needs to generate a key.
         key = self.ca_file.with_suffix(".key")
-        flags = [
+        return [
             f"--etcd-servers={self._etcd_url}",
             f"--cert-dir={self.ca_file.parent}",
             f"--secure-port={self.port}",
@@ -88,11 +78,6 @@ class ControlPlane(Server):
             # Without this, open watches hold up a SIGTERM for a minute.
             "--shutdown-watch-termination-grace-period=1s",
         ]
-        if audit:
-            policy = self.directory / "audit-policy.json"
-            policy.write_text(json.dumps(AUDIT_POLICY))
-            flags += [f"--audit-policy-file={policy}", f"--audit-log-path={self.audit_log}"]
-        return flags
 
     async def start(self) -> None:
         """Starts whichever of etcd and the API server is not running, and waits for both."""
@@ -119,31 +104,6 @@ class ControlPlane(Server):
         """Also empties the watch cache, so that a watch from an earlier version gets a 410."""
         await self.stop_apiserver()
         await self.start_apiserver()
-
-    async def snapshot_etcd(self) -> Path:
-        """Copies etcd's data while it is frozen, which breaks no connection."""
-        snapshot = self.directory / f"snapshot-{secrets.token_hex(4)}"
-        self.etcd.freeze()
-        try:
-            await asyncio.to_thread(shutil.copytree, self._etcd_data, snapshot)
-        finally:
-            self.etcd.thaw()
-        return snapshot
-
-    async def delete_at_once(self, prefix: str) -> None:
-        """Deletes etcd's keys that begin so in one revision, as the end of a lease does."""
-        ends = {"key": prefix.encode(), "range_end": prefix.encode() + b"\xff"}
-        body = {name: base64.b64encode(key).decode() for name, key in ends.items()}
-        url = f"{self._etcd_url}/v3/kv/deleterange"
-        async with aiohttp.request("POST", url, json=body, raise_for_status=True):
-            pass
-
-    async def restore_etcd(self, snapshot: Path) -> None:
-        """Restarts both servers on a snapshot: resource versions go back in time with it."""
-        await self.stop()
-        await asyncio.to_thread(shutil.rmtree, self._etcd_data)
-        await asyncio.to_thread(shutil.copytree, snapshot, self._etcd_data)
-        await self.start()
 
     def kubeconfig_for(
         self,
@@ -191,11 +151,6 @@ class ControlPlane(Server):
         path.touch(mode=0o600)
         path.write_text(json.dumps(config, indent=2))
         return path
-
-    def audit_events(self) -> list[dict[str, Any]]:
-        """What the API server has logged so far, given `audit=True`."""
-        *whole_lines, _ = self.audit_log.read_text().split("\n")
-        return [json.loads(line) for line in whole_lines]
 
     def ssl_context(self) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=self.ca_file)

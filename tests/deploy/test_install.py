@@ -11,7 +11,6 @@ from kubecourier.broker.client import Broker
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.options import NatsOptions
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube, KubeError
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.router import Router, function_path
@@ -24,6 +23,7 @@ from tests.deploy.chart import (
     render,
 )
 from tests.deploy.cluster import Cluster
+from tests.harness.control_plane import ControlPlane
 from tests.support import condition, eventually
 
 KINDS = {

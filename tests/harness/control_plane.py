@@ -1,0 +1,64 @@
+"""The sandbox's control plane, with an audit log and with ways to change etcd behind its back."""
+
+import asyncio
+import base64
+import json
+import secrets
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+
+from kubecourier.sandbox import control_plane
+
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}],
+}
+
+
+class ControlPlane(control_plane.ControlPlane):
+    def __init__(self, *, audit: bool = False, apiserver_flags: Sequence[str] = ()) -> None:
+        super().__init__(apiserver_flags=apiserver_flags)
+        self.audit_log = self.directory / "audit.jsonl"
+        if audit:
+            policy = self.directory / "audit-policy.json"
+            policy.write_text(json.dumps(AUDIT_POLICY))
+            self._apiserver_flags += [
+                f"--audit-policy-file={policy}",
+                f"--audit-log-path={self.audit_log}",
+            ]
+
+    def audit_events(self) -> list[dict[str, Any]]:
+        """What the API server has logged so far, given `audit=True`."""
+        *whole_lines, _ = self.audit_log.read_text().split("\n")
+        return [json.loads(line) for line in whole_lines]
+
+    async def snapshot_etcd(self) -> Path:
+        """Copies etcd's data while it is frozen, which breaks no connection."""
+        snapshot = self.directory / f"snapshot-{secrets.token_hex(4)}"
+        self.etcd.freeze()
+        try:
+            await asyncio.to_thread(shutil.copytree, self._etcd_data, snapshot)
+        finally:
+            self.etcd.thaw()
+        return snapshot
+
+    async def delete_at_once(self, prefix: str) -> None:
+        """Deletes etcd's keys that begin so in one revision, as the end of a lease does."""
+        ends = {"key": prefix.encode(), "range_end": prefix.encode() + b"\xff"}
+        body = {name: base64.b64encode(key).decode() for name, key in ends.items()}
+        url = f"{self._etcd_url}/v3/kv/deleterange"
+        async with aiohttp.request("POST", url, json=body, raise_for_status=True):
+            pass
+
+    async def restore_etcd(self, snapshot: Path) -> None:
+        """Restarts both servers on a snapshot: resource versions go back in time with it."""
+        await self.stop()
+        await asyncio.to_thread(shutil.rmtree, self._etcd_data)
+        await asyncio.to_thread(shutil.copytree, snapshot, self._etcd_data)
+        await self.start()
