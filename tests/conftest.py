@@ -18,7 +18,7 @@ from kubecourier.sandbox import manifests
 from kubecourier.sandbox.binaries import describe_nats
 from kubecourier.sandbox.errors import SandboxError
 from kubecourier.sandbox.kube import Kube, KubeError
-from kubecourier.sandbox.nats import NatsCluster, NatsServer
+from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
 from tests.harness.api_proxy import ApiProxy
@@ -29,6 +29,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.courier import Courier
 from tests.harness.health import assert_no_bug_logged
 from tests.harness.manifests import TRIGGER_KINDS, unique, watch_trigger_crd
+from tests.harness.nats_cluster import NatsCluster
 from tests.harness.objects import Objects
 
 SHARED_SERVERS = {

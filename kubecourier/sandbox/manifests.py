@@ -36,28 +36,6 @@ def pod(namespace: str, name: str, *, size: int = 0, **metadata: Any) -> Manifes
     return result
 
 
-def service(namespace: str, name: str, **metadata: Any) -> Manifest:
-    spec = {"ports": [{"port": 80}]}
-    return manifest("v1", "Service", namespace, name, **metadata) | {"spec": spec}
-
-
-def replication_controller(namespace: str, name: str, **metadata: Any) -> Manifest:
-    template = {"metadata": {"labels": {"app": name}}, "spec": _pod_spec()}
-    spec = {"replicas": 0, "template": template}
-    return manifest("v1", "ReplicationController", namespace, name, **metadata) | {"spec": spec}
-
-
-def job(namespace: str, name: str, **metadata: Any) -> Manifest:
-    spec = {"template": {"spec": _pod_spec() | {"restartPolicy": "Never"}}}
-    return manifest("batch/v1", "Job", namespace, name, **metadata) | {"spec": spec}
-
-
-def config_map(
-    namespace: str, name: str, data: Mapping[str, str] | None = None, **metadata: Any
-) -> Manifest:
-    return manifest("v1", "ConfigMap", namespace, name, **metadata) | {"data": dict(data or {})}
-
-
 def fission_trigger(
     namespace: str,
     name: str,

@@ -6,8 +6,8 @@ import pytest
 
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.log import Log
-from kubecourier.sandbox.nats import NatsCluster
 from tests.broker.helpers import TRIGGER, change, events, write, writing
+from tests.harness.nats_cluster import NatsCluster
 from tests.support import eventually
 
 # The broker avoids purges and pipelined appends on a cluster of NATS 2.9, so both ways are tested.

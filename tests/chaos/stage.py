@@ -14,7 +14,7 @@ import yaml
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube
-from kubecourier.sandbox.nats import NatsCluster, NatsServer
+from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.services import COMMAND, Bridge, Relay
 from tests.chaos.checker import TIMEOUT
 from tests.chaos.function import Door, Function
@@ -22,6 +22,7 @@ from tests.chaos.history import Freeze, History
 from tests.chaos.tap import Tap
 from tests.chaos.triggers import NAMESPACE
 from tests.chaos.writers import Writers
+from tests.harness.nats_cluster import NatsCluster
 from tests.harness.proxy import TcpProxy
 from tests.support import condition
 

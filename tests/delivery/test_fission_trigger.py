@@ -12,16 +12,24 @@ from kubecourier.sandbox.kube import KubeError
 from kubecourier.sandbox.manifests import fission_trigger
 from kubecourier.sandbox.web import Answer
 from tests.harness.calls import events, of
-from tests.harness.manifests import labelled, path_of, series_of, settings
+from tests.harness.manifests import (
+    job,
+    kube_service,
+    labelled,
+    path_of,
+    replication_controller,
+    series_of,
+    settings,
+)
 from tests.support import condition, eventually
 
 # The sandbox's own CRD is as lenient as Fission's oldest. A current one refuses more at admission.
 CURRENT_CRD = bool(os.environ.get("KUBECOURIER_FISSION_CRD"))
 KINDS = {
     "Pod": ("POD", manifests.pod),
-    "Service": ("service", manifests.service),
-    "ReplicationController": ("ReplicationController", manifests.replication_controller),
-    "Job": ("jOb", manifests.job),
+    "Service": ("service", kube_service),
+    "ReplicationController": ("ReplicationController", replication_controller),
+    "Job": ("jOb", job),
 }
 
 

@@ -14,7 +14,7 @@ from kubecourier.sandbox.manifests import fission_trigger
 from kubecourier.sandbox.router import ROUTE_MISS
 from kubecourier.sandbox.web import Answer
 from tests.harness.calls import events, of
-from tests.harness.manifests import labelled, path_of, series_of, settings
+from tests.harness.manifests import kube_service, labelled, path_of, series_of, settings
 from tests.support import condition, eventually
 
 ELSEWHERE = "/elsewhere"
@@ -175,7 +175,7 @@ async def test_a_subscriber_sees_a_triggers_events_and_no_more(courier, kube, na
     plain = await client.subscribe(f"{subjects}.pods.>")
     dotted = await client.subscribe(f"{subjects}.pods_v2.>")
     await client.flush()
-    await kube.create(manifests.service(namespace, "theirs"))
+    await kube.create(kube_service(namespace, "theirs"))
     pod = await kube.create(manifests.pod(namespace, "web"))
     trigger = await courier.add(fission_trigger(namespace, "pods"))
     await courier.add(fission_trigger(namespace, "pods.v2", type="Service", function="fn"))

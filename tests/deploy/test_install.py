@@ -24,13 +24,14 @@ from tests.deploy.chart import (
 )
 from tests.deploy.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
+from tests.harness.manifests import config_map, job, kube_service, replication_controller
 from tests.support import condition, eventually
 
 KINDS = {
     "Pod": manifests.pod,
-    "Service": manifests.service,
-    "ReplicationController": manifests.replication_controller,
-    "Job": manifests.job,
+    "Service": kube_service,
+    "ReplicationController": replication_controller,
+    "Job": job,
 }
 ONE_OF_EACH = {"bridge": {"replicas": 1}, "relay": {"replicas": 1}}
 
@@ -182,7 +183,7 @@ async def test_named_namespaces_without_fission_through_a_reinstall(cluster, tmp
             for namespace, trigger in zip(ours, triggers, strict=True):
                 await kube.create(trigger)
                 await kube.create(watch_trigger(namespace, "typo", resource="podz"))
-                await kube.create(manifests.config_map(namespace, "first"))
+                await kube.create(config_map(namespace, "first"))
             await endpoint.wait_for(2, status=200)
             granted = await cluster.granted_rights()
             assert {namespace for namespace, *_ in granted} == set(ours)
@@ -202,7 +203,7 @@ async def test_named_namespaces_without_fission_through_a_reinstall(cluster, tmp
         assert await kube.list(
             "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding"
         )
-        await kube.delete(manifests.config_map(ours[0], "first"))
+        await kube.delete(config_map(ours[0], "first"))
 
         async with cluster.release(values, tmp_path) as pods:
             await endpoint.wait_for(lambda request: request.type == "DELETED")

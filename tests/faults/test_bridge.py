@@ -5,10 +5,10 @@ import re
 
 import aiohttp
 
-from kubecourier.sandbox import manifests
 from kubecourier.sandbox.router import function_path
 from tests.harness.api_proxy import status_answer
 from tests.harness.calls import Gate, types
+from tests.harness.manifests import kube_service
 from tests.support import eventually
 
 
@@ -81,7 +81,7 @@ async def test_a_changed_selector_adds_what_is_new_and_deletes_nothing(courier, 
 
 
 async def test_a_changed_type_does_not_take_a_namesake_for_the_same_object(courier, objects, kube):
-    await kube.create(manifests.service(objects.namespace, "web"))
+    await kube.create(kube_service(objects.namespace, "web"))
     await objects.create("web")
     trigger = await courier.watch(objects)
     for count, type in enumerate(("Service", "ReplicationController"), 2):

@@ -3,6 +3,7 @@
 from kubecourier.sandbox import manifests
 from tests.harness.calls import types
 from tests.harness.health import says
+from tests.harness.manifests import config_map
 from tests.harness.objects import Objects
 from tests.support import eventually
 
@@ -16,7 +17,7 @@ async def test_an_api_server_that_restarts_or_goes_back_in_time_brings_only_diff
     trigger = await courier.watch(objects)
     before = {name: await objects.create(name) for name in ("same", "edited", "deleted")}
     await trigger.news()
-    await own_kube.create(manifests.config_map(namespace, "moves-the-version-on"))
+    await own_kube.create(config_map(namespace, "moves-the-version-on"))
     snapshot = await own_control_plane.snapshot_etcd()
 
     await own_control_plane.stop_apiserver()

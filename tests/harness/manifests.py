@@ -52,6 +52,35 @@ def custom_crd(kind, plural, *, scope="Namespaced", versions=("v1",)):
     return crd | {"spec": spec}
 
 
+def kube_service(namespace, name, **metadata):
+    spec = {"ports": [{"port": 80}]}
+    return manifests.manifest("v1", "Service", namespace, name, **metadata) | {"spec": spec}
+
+
+def replication_controller(namespace, name, **metadata):
+    template = {
+        "metadata": {"labels": {"app": name}},
+        "spec": manifests.pod(namespace, name)["spec"],
+    }
+    spec = {"replicas": 0, "template": template}
+    return manifests.manifest("v1", "ReplicationController", namespace, name, **metadata) | {
+        "spec": spec
+    }
+
+
+def job(namespace, name, **metadata):
+    spec = {
+        "template": {"spec": manifests.pod(namespace, name)["spec"] | {"restartPolicy": "Never"}}
+    }
+    return manifests.manifest("batch/v1", "Job", namespace, name, **metadata) | {"spec": spec}
+
+
+def config_map(namespace, name, data=None, **metadata):
+    return manifests.manifest("v1", "ConfigMap", namespace, name, **metadata) | {
+        "data": dict(data or {})
+    }
+
+
 def deployment(namespace, name):
     pod = manifests.pod(namespace, name)
     template = {"metadata": {"labels": {"app": name}}, "spec": pod["spec"]}

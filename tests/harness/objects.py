@@ -5,6 +5,7 @@ import itertools
 from collections import defaultdict
 
 from kubecourier.sandbox import manifests
+from tests.harness.manifests import replication_controller
 
 # Of Fission's four kinds the plainest: each write is one event, and a deletion is no more.
 KIND = "ReplicationController"
@@ -22,7 +23,7 @@ class Objects:
         self._steps = itertools.count()
 
     def manifest(self, name, size=0, **labels):
-        manifest = manifests.replication_controller(self.namespace, name, labels=labels)
+        manifest = replication_controller(self.namespace, name, labels=labels)
         manifest["spec"]["template"]["spec"] = manifests.pod("", name, size=size)["spec"]
         return manifest
 

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.binaries import ensure
 from kubecourier.sandbox.manifests import fission_trigger
-from tests.harness.manifests import labelled, path_of, series_of
+from tests.harness.manifests import config_map, kube_service, labelled, path_of, series_of
 from tests.observability.spans import attributes, spans
 from tests.support import condition, eventually
 
@@ -60,8 +60,8 @@ async def filtered(courier, kube, namespace):
     manifest = manifests.manifest("kubecourier.io/v1", "WatchTrigger", namespace, "filtered")
     trigger = await kube.create(manifest | {"spec": spec})
     await condition(kube, trigger)
-    await kube.create(manifests.config_map(namespace, "no-such-key"))
-    sent = await kube.create(manifests.config_map(namespace, "sent", {"send": "yes"}))
+    await kube.create(config_map(namespace, "no-such-key"))
+    sent = await kube.create(config_map(namespace, "sent", {"send": "yes"}))
     await kube.patch(sent, labelled(within="the-cooldown"))
     await reads(courier.bridge, trigger, when_errors_total=1)
     await reads(courier.relay, trigger, events_delivered_total=1, events_skipped_total=1)
@@ -109,9 +109,9 @@ async def test_the_values_follow_a_failure_and_its_end(courier, kube, namespace)
     answers = {"busy": [503], "bad": [400], "stuck": [500] * 1000}
     courier.router.behave(lambda r: (answers.get(r.name) or [200]).pop(), path=path_of(trigger))
     began = time.time()
-    await kube.delete(await kube.create(manifests.service(namespace, "fine")))
+    await kube.delete(await kube.create(kube_service(namespace, "fine")))
     for name in answers:
-        last = await kube.create(manifests.service(namespace, name))
+        last = await kube.create(kube_service(namespace, name))
     await kube.patch(last, labelled(step="2"))
 
     stored = {"ADDED": 4, "MODIFIED": 1, "DELETED": 1}

@@ -16,6 +16,7 @@ import kubecourier
 from kubecourier.operations import history
 from kubecourier.operations.store import Store
 from kubecourier.sandbox import manifests
+from tests.harness.manifests import config_map, kube_service
 from tests.harness.proxy import TcpProxy
 from tests.operator import reference
 from tests.operator.helpers import ESCAPES, ON_A_TRIGGER, assert_harmless
@@ -94,7 +95,7 @@ async def test_tail_merges_triggers_and_follows_new_ones(cli, watch, kube, names
     for number in (1, 2):
         await pods.add(f"p{number}")
         await stored(pods, number)
-        await kube.create(manifests.config_map(namespace, f"m{number}"))
+        await kube.create(config_map(namespace, f"m{number}"))
         await stored(maps, number)
 
     async with cli.process("tail", "-n", namespace, "-o", "json") as process:
@@ -108,7 +109,7 @@ async def test_tail_merges_triggers_and_follows_new_ones(cli, watch, kube, names
         assert await take(1) == ["p3"]
         await kube.delete(maps.manifest)
         await watch(name="maps", resource="services", target=None)
-        await kube.create(manifests.service(namespace, "s1"))
+        await kube.create(kube_service(namespace, "s1"))
         assert await take(1) == ["s1"]
         process.send_signal(signal.SIGINT)
         assert await process.communicate() == (b"", b"")
@@ -119,7 +120,7 @@ async def test_tail_merges_triggers_and_follows_new_ones(cli, watch, kube, names
 
 async def test_escape_codes_never_reach_the_terminal(cli, watch, kube, namespace, stored):
     trigger = await watch(resource="configmaps", target=None)
-    created = await kube.create(manifests.config_map(namespace, "m", {"a": "1"}))
+    created = await kube.create(config_map(namespace, "m", {"a": "1"}))
     await kube.patch(created, {"data": {"a": ESCAPES, "z": "[red]last"}})
     await stored(trigger, 2)
     async with cli.terminal("tail", trigger) as terminal:

@@ -12,6 +12,7 @@ from kubecourier.sandbox.ports import HOST
 from kubecourier.sandbox.router import ROUTE_MISS
 from kubecourier.sandbox.web import Answer
 from tests.harness.api_proxy import error_event, status_answer
+from tests.harness.manifests import config_map, job, kube_service, replication_controller
 from tests.harness.proxy import TcpProxy
 from tests.support import eventually
 
@@ -119,10 +120,10 @@ async def test_tenants_have_no_rights_of_their_own(control_plane, kube, namespac
     "build",
     [
         manifests.pod,
-        manifests.service,
-        manifests.replication_controller,
-        manifests.job,
-        manifests.config_map,
+        kube_service,
+        replication_controller,
+        job,
+        config_map,
         manifests.fission_trigger,
     ],
 )

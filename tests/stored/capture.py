@@ -23,6 +23,7 @@ from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
 from kubecourier.schemas.versions import FORMAT
 from tests.harness.cli import Cli
+from tests.harness.manifests import config_map
 from tests.support import condition, eventually
 
 TRIGGER = manifests.manifest("kubecourier.io/v1", "WatchTrigger", "shop", "sample") | {
@@ -49,7 +50,7 @@ async def fill(kube, router, relay, cli):
     router.behave(lambda request: ANSWERS[request.json["object"]["metadata"]["name"]])
     await condition(kube, await kube.create(TRIGGER))
     for name in ("filtered", *ANSWERS):
-        last = await kube.create(manifests.config_map("shop", name))
+        last = await kube.create(config_map("shop", name))
     await kube.patch(last, {"data": {"step": "2"}})
 
     async def settled():

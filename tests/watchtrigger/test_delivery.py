@@ -8,10 +8,9 @@ import nats as nats_client
 from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from standardwebhooks.webhooks import Webhook
 
-from kubecourier.sandbox.manifests import config_map
 from kubecourier.sandbox.web import Answer
 from tests.harness.calls import events
-from tests.harness.manifests import path_of, unique, watch_trigger
+from tests.harness.manifests import config_map, path_of, unique, watch_trigger
 from tests.support import condition, eventually
 
 SIGNING_SECRET = "whsec_S3CRETS3CRETS3CRETS3CRET"

@@ -17,7 +17,7 @@ from standardwebhooks.webhooks import Webhook
 from kubecourier.sandbox import manifests
 from tests.harness.calls import events
 from tests.harness.checkout import COMMAND
-from tests.harness.manifests import deployment, path_of
+from tests.harness.manifests import deployment, kube_service, path_of
 from tests.support import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -136,7 +136,7 @@ async def test_a_database_is_provisioned_and_cleaned_up(
 async def test_one_tail_of_three_resources(courier, kube, nats, namespace, read, load):
     for trigger in load("tail/triggers.yaml"):
         await courier.add(trigger)
-    for make in (deployment, manifests.service, manifests.pod):
+    for make in (deployment, kube_service, manifests.pod):
         await kube.create(make(namespace, "web"))
     words = shlex.split(re.search(r"#\s+kubecourier (tail .*)", read("tail/triggers.yaml"))[1])
     words += ["--no-follow", "-o", "json", "--nats-url", nats.url, "--prefix", courier.prefix]

@@ -5,9 +5,8 @@ import asyncio
 import pytest
 
 from kubecourier.sandbox import manifests
-from kubecourier.sandbox.manifests import config_map
 from tests.harness.calls import events
-from tests.harness.manifests import custom_crd, path_of, unique, watch_trigger
+from tests.harness.manifests import config_map, custom_crd, path_of, unique, watch_trigger
 from tests.support import condition, eventually
 
 
