@@ -9,6 +9,7 @@ import click
 import uvloop
 from rich.console import Console
 
+from tests.chaos.profiles import PROFILES
 from tests.chaos.run import Options, Run
 from tests.chaos.scenarios import SCENARIOS
 
@@ -18,6 +19,12 @@ SECONDS_BETWEEN_LINES = 15
 
 @click.command(context_settings={"show_default": True, "max_content_width": 100})
 @click.option("--seed", type=int, help="Decides the writes and the faults. Default: a new one.")
+@click.option(
+    "--profile",
+    type=click.Choice(list(PROFILES)),
+    default=Options.profile,
+    help=" ".join(f"{name} {profile.description}." for name, profile in PROFILES.items()),
+)
 @click.option(
     "--events",
     type=COUNT,

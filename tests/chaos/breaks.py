@@ -3,6 +3,7 @@
 python -m tests.chaos.breaks BREAK bridge|relay [FLAG]...
 """
 
+import asyncio
 import sys
 from unittest.mock import patch
 
@@ -14,6 +15,7 @@ from kubecourier.relay.courier import Courier
 from kubecourier.relay.lanes import Lanes, Stage
 from kubecourier.schemas.records import Chain, Resume
 from kubecourier.schemas.state import Hole
+from tests.chaos.stalls import STALL_LIMIT
 
 
 def commit_before_post():
@@ -56,11 +58,25 @@ def ignore_epochs():
     return {Chain: counts}
 
 
+def stall():
+    """The relay waits too long before it tries an event again. It loses nothing."""
+    real_post, tried = Courier._post, set()
+
+    async def _post(self, sender, event, body, headers):
+        if (self, event.id) in tried:
+            await asyncio.sleep(STALL_LIMIT + 5)
+        tried.add((self, event.id))
+        return await real_post(self, sender, event, body, headers)
+
+    return {Courier: _post}
+
+
 # Each gives, by class, a method that replaces its namesake.
 BREAKS = {
     "commit-before-post": commit_before_post,
     "skip-comparison": skip_comparison,
     "ignore-epochs": ignore_epochs,
+    "stall": stall,
 }
 
 if __name__ == "__main__":

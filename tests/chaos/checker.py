@@ -1,4 +1,4 @@
-"""Judges a history by guarantees 1 to 4. It shares no code with the product."""
+"""Judges a history by guarantees 1 to 4 and 6. It shares no code with the product."""
 
 import itertools
 from bisect import bisect_right
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tests.chaos.explain import BEFORE_ALL, Gap, Sent, explain
 from tests.chaos.history import DELETED, MODIFIED, Call, Event, Write
+from tests.chaos.stalls import STALL_LIMIT, Delivery, Stall, find_stalls
 
 # The relays' --timeout. It also bounds how long after a thaw a request can still be on its way.
 TIMEOUT = 4.0
@@ -30,13 +31,27 @@ class Verdict:
     violations: list[Violation] = field(default_factory=list)
     # delivered, repeats, late, merged and skipped
     counts: Counter = field(default_factory=Counter)
+    longest_stall: Stall | None = None
 
     def count(self, kind):
         return sum(violation.kind == kind for violation in self.violations)
 
+    @property
+    def merged_share(self):
+        return self.counts["merged"] / max(1, self.counts["merged"] + self.counts["delivered"])
+
+    def failures(self, most_merged):
+        """Why the run fails, if no more than that share of its events may be merged."""
+        failures = [f"{self.count(kind):,} {kind}" for kind in FAULTS if self.count(kind)]
+        if self.longest_stall and self.longest_stall.seconds > STALL_LIMIT:
+            failures.append(f"a stall of more than {STALL_LIMIT} s")
+        if self.merged_share > most_merged:
+            failures.append(f"more than {most_merged:.0%} merged")
+        return failures
+
 
 def check(history, triggers):
-    verdict = Verdict()
+    verdict, stalls = Verdict(), []
     for trigger in triggers:
         calls = [call for call in history.calls if call.trigger == trigger.name]
         calls.sort(key=lambda call: call.arrived)
@@ -46,13 +61,17 @@ def check(history, triggers):
             by_name[call.name].append(call)
         lanes = {
             name: Lane(trigger, name, [BEFORE_ALL, *history.writes.get(name, [])], by_name[name])
-            for name in sorted({*history.writes, *by_name})
+            for name in sorted({*filter(trigger.watches, history.writes), *by_name})
         }
         _check_identities(calls, lanes)
+        deliveries = []
         for lane in lanes.values():
-            lane.judge(gaps, history.freezes)
+            lane.judge(gaps, history)
+            deliveries += lane.deliveries
             verdict.violations += lane.violations
             verdict.counts.update(lane.counts)
+        stalls += find_stalls(trigger.name, deliveries, history)
+    verdict.longest_stall = max(stalls, key=lambda stall: stall.seconds, default=None)
     return verdict
 
 
@@ -63,7 +82,7 @@ def find_gaps(trigger, relists, calls):
     watched = sorted({0, *resumes})
     gaps = set()
     for relist in relists:
-        if relist.selective == trigger.selective:
+        if (relist.resource, relist.selective) == (trigger.resource, trigger.selective):
             reached = resumes.get(watched[bisect_right(watched, relist.version) - 1], 0)
             if barred := [version for version in relist.refused if version >= reached]:
                 gaps.add(Gap(min(barred), relist.version))
@@ -94,18 +113,22 @@ class Lane:
     gaps: list[Gap] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)
     counts: Counter = field(default_factory=Counter)
+    deliveries: list[Delivery] = field(default_factory=list)
 
     def accuse(self, kind, call, text):
         if not any(violation.event == call.event for violation in self.violations):
             text = f"{call.event} (sequence {call.sequence}) {text}"
             self.violations.append(Violation(kind, text, self, call.event, call.event.state.step))
 
-    def judge(self, gaps, freezes):
+    def judge(self, gaps, history):
         self.gaps = gaps
-        self._check_order(freezes)
+        self._check_order(history.freezes)
         self._check_one_at_a_time()
-        explanation = explain(self.trigger, self.writes, self._sent(freezes), gaps)
+        sent = self._sent(history.freezes)
+        explanation = explain(self.trigger, self.writes, sent, gaps, history.forbidden)
         self._report(explanation)
+        for due, each in explanation.matched:
+            self.deliveries.append(Delivery(self.writes[due.since].began, each.accepted))
         if self.trigger.debounce:
             self._check_debounce(explanation.matched)
         if self.trigger.cooldown:
@@ -117,10 +140,10 @@ class Lane:
             attempts[call.sequence, call.id].append(call)
         sent = []
         for _, calls in sorted(attempts.items()):
-            accepted = sum(call.accepted for call in calls)
-            self.counts.update(delivered=min(accepted, 1), repeats=max(accepted - 1, 0))
+            accepted = [call.arrived for call in calls if call.accepted]
+            self.counts.update(delivered=len(accepted[:1]), repeats=len(accepted[1:]))
             heard = max(_heard(call, freezes) for call in calls)
-            sent.append(Sent(calls[0], accepted > 0, heard))
+            sent.append(Sent(calls[0], min(accepted, default=None), heard))
         return sent
 
     def _check_order(self, freezes):

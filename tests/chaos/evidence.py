@@ -14,6 +14,16 @@ def smallest(verdict, start):
             yield from describe(min(found, key=lambda violation: violation.step), start)
 
 
+def describe_stall(stall, start):
+    if stall is None:
+        return "Longest stall: none"
+    after = f'the end of "{stall.after}"' if stall.after else "a time without a fault"
+    return (
+        f"Longest stall: {stall.seconds:.1f} s, of trigger {stall.trigger}, "
+        f"from {after} at {stall.began - start:.1f} s"
+    )
+
+
 def describe(violation, start):
     lane = violation.lane
     steps = range(max(1, violation.step - STEPS_AROUND), violation.step + STEPS_AROUND + 1)

@@ -28,7 +28,7 @@ class Sent(NamedTuple):
     """One event, with all of its attempts."""
 
     first: Call
-    accepted: bool
+    accepted: float | None  # when the function first accepted it
     heard: float  # by when the relay knew how the last attempt had ended
 
 
@@ -36,6 +36,7 @@ class Due(NamedTuple):
     event: Event
     write: int  # the place of the write that made it due
     listed: bool  # only a list can have found it
+    since: int  # the place of the first write that it stands for; before `write` after a merge
 
 
 @dataclass
@@ -54,14 +55,15 @@ class _Point(NamedTuple):
     superseded: bool = False  # a MODIFIED was skipped, so a MODIFIED must be due next
 
 
-def explain(trigger, writes, sent, gaps):
+def explain(trigger, writes, sent, gaps, forbidden):
     """`writes` begins with BEFORE_ALL, and `sent` is in order of sequence."""
-    return _Search(trigger, writes, sent, gaps).run()
+    return _Search(trigger, writes, sent, gaps, forbidden).run()
 
 
 class _Search:
-    def __init__(self, trigger, writes, sent, gaps):
+    def __init__(self, trigger, writes, sent, gaps, forbidden):
         self.trigger, self.writes, self.sent = trigger, writes, sent
+        self.forbidden = forbidden
         self.steps = [trigger.events(a.state, b.state) for a, b in itertools.pairwise(writes)]
         versions = [write.version for write in writes]
         self.jumps = {}
@@ -96,11 +98,12 @@ class _Search:
     def _advance(self, point):
         start = point.write
         if start < len(self.steps):
-            due = tuple(Due(event, start + 1, False) for event in self.steps[start])
+            due = tuple(Due(event, start + 1, False, start + 1) for event in self.steps[start])
             yield point._replace(write=start + 1, due=due), "merged", 0
         for end in self.jumps.get(start, ()):
             net = self.trigger.events(self.writes[start].state, self.writes[end].state)
-            due = tuple(Due(event, end, True) for event in net)
+            since = next((step + 1 for step in range(start, end) if self.steps[step]), end)
+            due = tuple(Due(event, end, True, since) for event in net)
             merged = max(0, sum(map(len, self.steps[start:end])) - len(net))
             yield point._replace(write=end, due=due), "merged", merged
 
@@ -110,7 +113,7 @@ class _Search:
             return
         tried = sent is not None and self._matches(due, sent.first)
         after = _Point(point.write, point.due[1:], point.sent + tried)
-        if tried and sent.accepted:
+        if tried and sent.accepted is not None:
             yield after, "matched", (due, sent)
             return
         yield after, "lost", due
@@ -126,6 +129,10 @@ class _Search:
             return False
         if due.event.type != DELETED:
             return not call.unselected
+        # A bridge that may not look the object up takes it for deleted.
+        written = self.writes[due.since].began
+        if not call.unselected and any(written < time < call.arrived for time in self.forbidden):
+            return True
         # The bridge asks whether the object exists some time after the change, so an object that
         # left the selector and was deleted later may be marked either way.
         uid = due.event.state.uid

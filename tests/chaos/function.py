@@ -19,6 +19,7 @@ class Function:
         self.answer, self.share = WELL, 0.0  # what that share of the requests gets
         self.running = 0
         self.last_call = time.monotonic()
+        self.last_accepted = {}  # by trigger
         self._chance = random.Random(f"{seed} function")
 
     async def call(self, request, sender):
@@ -34,6 +35,8 @@ class Function:
             if answer.delay:
                 await asyncio.sleep(answer.delay)
             call.status = None if answer.hang_up else answer.status
+            if call.accepted:
+                self.last_accepted[call.trigger] = request.time
         finally:
             self.running -= 1
             call.ended = time.monotonic()

@@ -78,6 +78,7 @@ class Call(Struct, kw_only=True, gc=False):
 class Relist(Struct, frozen=True):
     """A list that the API server gave a bridge."""
 
+    resource: str
     selective: bool
     version: int
     refused: frozenset[int]  # the versions from which it had answered such a watch with 410
@@ -89,10 +90,19 @@ class Freeze(Struct, frozen=True):
     ended: float
 
 
+class Fault(Struct, frozen=True):
+    name: str
+    began: float
+    ended: float
+
+
 class History(Struct):
+    ready: float = 0  # when all triggers had become Ready
     writes: dict[str, list[Write]] = {}  # by the object's name
     calls: list[Call] = []
     relists: list[Relist] = []
     freezes: list[Freeze] = []
+    faults: list[Fault] = []
+    forbidden: list[float] = []  # when the API server refused a bridge a list with 403
     # What is wrong on its face: a request that is no event, a service that crashed.
     mishaps: list[str] = []

@@ -8,25 +8,27 @@ from pathlib import Path
 
 import msgspec
 
-from tests.chaos import evidence, faults
+from tests.chaos import evidence, logs, schedule
 from tests.chaos.checker import FAULTS, Verdict, check
 from tests.chaos.scenarios import SCENARIOS
 from tests.chaos.stage import Stage
 from tests.chaos.triggers import TRIGGERS
+from tests.chaos.waits import markers
 
 # The writers spread the events over this long for each fault.
-SECONDS_PER_FAULT = 1.2
+SECONDS_PER_FAULT = 1.0
 # Once all is healed: twice the 30 s within which the product must be back at work.
 LONGEST_SILENCE = 60
 LONGEST_CATCH_UP = 900
-MARKER = "the-last"
+MARKERS = markers("the-last")
 
 
 @dataclass(frozen=True)
 class Options:
     seed: int
-    events: int = 50_000
-    faults: int = 200
+    profile: str = "default"
+    events: int = 16_000
+    faults: int = 80
     bridges: int = 1
     relays: int = 1
     nats_nodes: int = 1
@@ -47,7 +49,12 @@ class Run:
 
     @property
     def passed(self):
-        return self.phase == "done" and not self.verdict.violations and not self.history.mishaps
+        return self.phase == "done" and not self._failures() and not self.history.mishaps
+
+    def _failures(self):
+        # A scenario has so few events that a single gap can hold most of them.
+        most_merged = 1 if self.options.scenario else self.stage.profile.most_merged
+        return self.verdict.failures(most_merged)
 
     async def perform(self):
         stage = self.stage
@@ -55,11 +62,14 @@ class Run:
             try:
                 await stage.set_up()
                 self.phase = "striking"
-                scenario = self.options.scenario
-                await (SCENARIOS[scenario](stage) if scenario else self._strike_at_random())
+                if scenario := self.options.scenario:
+                    with stage.fault(scenario):
+                        await SCENARIOS[scenario](stage)
+                else:
+                    await self._strike_at_random()
                 self.phase = "catching up"
                 await self._catch_up()
-                self._look_for_crashes()
+                self._look_for_errors()
                 self.verdict = check(self.history, stage.triggers)
                 self.phase = "done"
             finally:
@@ -72,13 +82,20 @@ class Run:
         verdict, counts = self.verdict, self.verdict.counts
         writes = sum(map(len, self.history.writes.values()))
         under = self.options.scenario or f"{self.struck} faults"
+        options = self.options
+        relists = sum(bool(relist.refused) for relist in self.history.relists)
         lines = [
+            f"Profile {options.profile}, bridges: {options.bridges}, relays: {options.relays}, "
+            f"NATS nodes: {options.nats_nodes}, NATS version: {self.stage.nats_version}",
             f"{writes:,} writes under {under}, seed {self.options.seed}: "
             f"{counts['delivered']:,} events delivered in {len(self.history.calls):,} requests",
             ", ".join(f"{verdict.count(kind):,} {kind}" for kind in FAULTS),
             f"{counts['repeats']:,} repeats, {counts['late']:,} late from a frozen relay, "
-            f"{counts['merged']:,} merged in a gap, "
+            f"{counts['merged']:,} merged in a gap ({verdict.merged_share:.1%}), "
+            f"{relists:,} lists after a 410, "
             f"{counts['skipped']:,} skipped by latestOnly, debounce or cooldown",
+            evidence.describe_stall(verdict.longest_stall, self.stage.began),
+            *(f"Not allowed: {failure}" for failure in self._failures()),
             *evidence.smallest(verdict, self.stage.began),
             *self.history.mishaps[:10],
         ]
@@ -98,14 +115,15 @@ class Run:
         rate = options.events / (SECONDS_PER_FAULT * max(options.faults, 1))
         async with asyncio.TaskGroup() as group:
             group.create_task(writers.run(options.seed, rate, done))
-            for target, strikes in faults.schedule(self.stage).items():
-                group.create_task(faults.strike(self.stage, target, strikes, struck))
+            for target, strikes in schedule.plan(self.stage).items():
+                group.create_task(schedule.strike(self.stage, target, strikes, struck))
 
     async def _catch_up(self):
         """Waits until nothing is missing, or until nothing more will come."""
         stage = self.stage
         stage.note("all is healed")
-        await stage.writers.put(MARKER)
+        for marker in MARKERS:
+            await stage.writers.put(marker)
         healed, judged = time.monotonic(), 0
         while True:
             await asyncio.sleep(0.2)
@@ -129,7 +147,7 @@ class Run:
 
     def _without_marker(self):
         calls = self.history.calls
-        marked = {call.trigger for call in calls if call.name == MARKER and call.accepted}
+        marked = {call.trigger for call in calls if call.name in MARKERS and call.accepted}
         return [name for name in TRIGGERS if name not in marked]
 
     async def _relays_have_nothing_left(self):
@@ -140,8 +158,10 @@ class Run:
                 backlogs += [s.value for s in samples if s.name == "kubecourier_backlog_events"]
         return len(backlogs) == len(TRIGGERS) and not any(backlogs)
 
-    def _look_for_crashes(self):
+    def _look_for_errors(self):
         for replica in self.stage.replicas:
             replica.check_alive()
-            if "Traceback (most recent call last)" in replica.process.log_text():
-                self.history.mishaps.append(f"{replica.name} logged a traceback")
+            if lines := logs.unexpected_lines(replica.process.log_text()):
+                self.history.mishaps.append(
+                    f"{replica.name} logged {len(lines)} unexpected lines. The first: {lines[0]}"
+                )

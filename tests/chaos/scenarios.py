@@ -1,7 +1,10 @@
 """For each deliberate break, the faults that are sure to expose it."""
 
-from tests.chaos.faults import STALL, api_links, cut_api_links, hope, silenced
+from kubecourier.sandbox.web import Answer
+from tests.chaos.api_faults import api_links, cut_api_links
+from tests.chaos.faults import STALL, silenced
 from tests.chaos.stage import PATIENCE
+from tests.chaos.waits import hope, markers
 from tests.support import eventually
 
 # Far more than the few records with which another bridge catches up by listing.
@@ -26,18 +29,25 @@ async def change_in_a_gap(stage):
     for name in ("changed", "deleted", "re-created", "unselected"):
         await writers.put(name)
     await _deliver(stage, "before")
+    scopes = {(trigger.resource, trigger.selective) for trigger in stage.triggers}
+    earlier_lists = len(stage.history.relists)
+
+    def scopes_listed():
+        return {(each.resource, each.selective) for each in stage.history.relists[earlier_lists:]}
+
     with silenced(api_links(stage), new_too=True):
         await writers.put("changed", port=81)
         await writers.put("changed", port=82)
         await writers.put("unselected", selected=False)
-        await writers.put("new")
+        for name in markers("new"):
+            await writers.put(name)
         for name in ("deleted", "re-created"):
             await writers.delete(name)
         await writers.put("re-created")
         await stage.control_plane.restart_apiserver()
         cut_api_links(stage)
-    lists = len(stage.history.relists) + len(stage.triggers)
-    await hope(lambda: len(stage.history.relists) >= lists, PATIENCE)
+    # The closing markers must come by a watch, even if the bridge ignores what it lists.
+    await hope(lambda: scopes_listed() == scopes, PATIENCE)
 
 
 async def land_a_stale_pipeline(stage):
@@ -76,6 +86,16 @@ async def land_a_stale_pipeline(stage):
         await reaches(stored, before + STALE_RECORDS // 2)
 
 
+async def fail_once(stage):
+    """The function fails for a moment, so the relay must try again."""
+    function, calls = stage.function, stage.history.calls
+    await _deliver(stage, "before")
+    function.answer, function.share = Answer(500), 1
+    await stage.writers.put("retried")
+    await eventually(lambda: any(call.name == "retried" for call in calls), PATIENCE)
+    function.share = 0
+
+
 async def _deliver(stage, name):
     await stage.writers.put(name)
     await _await_delivery(stage, name)
@@ -84,7 +104,7 @@ async def _deliver(stage, name):
 async def _await_delivery(stage, name):
     """Waits until each trigger that skips nothing has sent the object's present state."""
     state = stage.history.writes[name][-1].state
-    wanted = {trigger.name for trigger in stage.triggers if not trigger.skips}
+    wanted = {each.name for each in stage.triggers if each.watches(name) and not each.skips}
 
     def delivered():
         calls = stage.history.calls
@@ -97,4 +117,5 @@ SCENARIOS = {
     "commit-before-post": kill_relay_in_flight,
     "skip-comparison": change_in_a_gap,
     "ignore-epochs": land_a_stale_pipeline,
+    "stall": fail_once,
 }

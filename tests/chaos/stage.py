@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from importlib import resources
 from pathlib import Path
 
@@ -16,11 +16,12 @@ from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.services import COMMAND, Bridge, Relay
+from tests.chaos import cluster
 from tests.chaos.checker import TIMEOUT
 from tests.chaos.function import Door, Function
-from tests.chaos.history import Freeze, History
+from tests.chaos.history import Fault, Freeze, History
+from tests.chaos.profiles import PROFILES
 from tests.chaos.tap import Tap
-from tests.chaos.triggers import NAMESPACE
 from tests.chaos.writers import Writers
 from tests.harness.nats_cluster import NatsCluster
 from tests.harness.proxy import TcpProxy
@@ -29,6 +30,8 @@ from tests.support import condition
 ROOT = Path(__file__).parents[2]
 # Short, so that watches are renewed and logs are trimmed many times in a run.
 BRIDGE_FLAGS = ("--watch-timeout", "5s", "--retention", "10s")
+# By default a node in lame-duck mode waits 10 s before it closes its first connection.
+NATS_CONFIG = 'lame_duck_grace_period: "1s"\nlame_duck_duration: "30s"\n'
 PATIENCE = 120
 
 
@@ -88,25 +91,34 @@ class Replica:
 class Stage:
     def __init__(self, options, triggers):
         self.options, self.triggers = options, triggers
+        self.profile = PROFILES[options.profile]
         self.history = History()
         self.function = Function(self.history, options.seed)
         self.began = time.monotonic()
         self.diary = []
+        self.active_faults = 0
+        self.fault_gate = asyncio.Lock()  # no fault begins while this is held
         self.processes = {}  # by the name under which the log is kept
         self.stack = AsyncExitStack()
 
     async def set_up(self):
         """Returns once each trigger is Ready. Closing `stack` ends all that was started."""
         enter, options = self.stack.enter_async_context, self.options
-        nats = await enter(NatsCluster() if options.nats_nodes > 1 else NatsServer())
+        server = NatsCluster if options.nats_nodes > 1 else NatsServer
+        nats = await enter(server(config=NATS_CONFIG + self.profile.nats_config))
         self.nats_nodes = getattr(nats, "nodes", [nats])
+        self.nats_version = (await self.nats_nodes[0].monitor("varz"))["version"]
         self.control_plane = await enter(ControlPlane())
         self.processes |= {node.name: node for node in self.nats_nodes}
         self.processes["kube-apiserver"] = self.control_plane.apiserver
         self.tap = await enter(Tap(self.control_plane, self.history))
 
-        kube = await enter(Kube.connect(self.control_plane.kubeconfig))
-        await kube.create_namespace(NAMESPACE)
+        kube = self.kube = await enter(Kube.connect(self.control_plane.kubeconfig))
+        await kube.create_namespace(cluster.NAMESPACE)
+        for role in cluster.ROLES:
+            await kube.create(cluster.role(role))
+            await kube.create(cluster.binding(role))
+        await kube.install_crd(cluster.WIDGET_CRD)
         await kube.install_crd(manifests.fission_crd())
         crd = resources.files("kubecourier.schemas") / "crd.yaml"
         await kube.install_crd(yaml.safe_load(crd.read_text()))
@@ -120,6 +132,7 @@ class Stage:
         await asyncio.gather(*(each.start() for each in self.bridges[:-1] + self.relays[:-1]))
         for trigger in [await kube.create(trigger.manifest()) for trigger in self.triggers]:
             await condition(kube, trigger, timeout=PATIENCE)
+        self.history.ready = time.monotonic()
 
     @property
     def replicas(self):
@@ -128,6 +141,17 @@ class Stage:
     def note(self, text):
         clock = time.strftime("%H:%M:%S", time.gmtime())
         self.diary.append(f"{clock} {time.monotonic() - self.began:8.3f} s  {text}")
+
+    @contextmanager
+    def fault(self, name):
+        """Records the block as a fault, in the diary and in the history."""
+        began = time.monotonic()
+        self.note(name)
+        self.active_faults += 1
+        yield
+        self.active_faults -= 1
+        self.note(f"{name} is over")
+        self.history.faults.append(Fault(name, began, time.monotonic()))
 
     def keep_logs(self, folder):
         (folder / "faults.log").write_text("".join(f"{line}\n" for line in self.diary))
@@ -138,9 +162,10 @@ class Stage:
     async def _bridge(self, number):
         api_link = await self.stack.enter_async_context(TcpProxy(self.tap.url))
         links, common = await self._connect()
-        kubeconfig = self.control_plane.kubeconfig_for(server=api_link.url)
+        kubeconfig = self.control_plane.kubeconfig_for(cluster.BRIDGE_USER, server=api_link.url)
         copies = ("--stream-replicas", str(len(self.nats_nodes)))
-        bridge = Bridge(*BRIDGE_FLAGS, *copies, kubeconfig=kubeconfig, **common)
+        flags = (*BRIDGE_FLAGS, *copies, *self.profile.bridge_flags)
+        bridge = Bridge(*flags, kubeconfig=kubeconfig, **common)
         self.stack.push_async_callback(bridge.close)
         return Replica(f"bridge-{number}", bridge, links, self.history, api_link=api_link)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.chaos import evidence
 from tests.chaos.checker import TIMEOUT, check
-from tests.chaos.history import Call, Event, Freeze, History, Relist, State, Write
+from tests.chaos.history import Call, Event, Fault, Freeze, History, Relist, State, Write
 from tests.chaos.stage import ROOT
 from tests.chaos.triggers import TRIGGERS
 
@@ -20,8 +20,8 @@ def history(trigger, written, received, *, gaps=(), freezes=(), times=None):
 
     A write is a port, with `-` if it is not selected, or `x` for a deletion. A call is like `M3`
     (MODIFIED to step 3), with `<2` for its oldObject, and then marks: `!` failed, `*` listed,
-    `u` unselected, `b` from another relay, `+` under a second id. Calls are 100 s apart, unless
-    `times` says when they came. A gap is the refused version and that of the list.
+    `u` unselected, `b` from another relay, `+` under a second id. Calls come each second from
+    second 10, unless `times` says when. A gap is the refused version and that of the list.
     """
     states, uid = [None], 0
     for step, word in enumerate(written.split(), 1):
@@ -33,7 +33,7 @@ def history(trigger, written, received, *, gaps=(), freezes=(), times=None):
         type, step = TYPES[word[0]], int(word[1])
         old = states[int(word[3])] if "<" in word else None
         sequence = 10 * step + 5 * (type == "DELETED") + ("+" in word)
-        arrived = times[place] if times else 100 * (place + 1)
+        arrived = times[place] if times else 10 + place
         call = Call(
             trigger=trigger,
             name="a",
@@ -54,7 +54,7 @@ def history(trigger, written, received, *, gaps=(), freezes=(), times=None):
     return History(
         writes={"a": [Write(10 * step, state, step) for step, state in enumerate(states)][1:]},
         calls=calls,
-        relists=[Relist(selective, until, frozenset([after])) for after, until in gaps],
+        relists=[Relist("services", selective, until, frozenset([after])) for after, until in gaps],
         freezes=[Freeze("a", *span) for span in freezes],
     )
 
@@ -130,9 +130,10 @@ def test_only_a_real_gap_excuses_a_merge(trigger, written, received, gaps, outco
     assert judge(history(trigger, written, received, gaps=gaps)) == outcome
 
 
-def test_a_gap_in_another_scope_excuses_nothing():
+@pytest.mark.parametrize("scope", [{"selective": True}, {"resource": "widgets"}])
+def test_a_gap_in_another_scope_excuses_nothing(scope):
     found = history("plain", "1 2 3", "A1 M3*", gaps=[(15, 35)])
-    found.relists = [replace(relist, selective=True) for relist in found.relists]
+    found.relists = [replace(relist, **scope) for relist in found.relists]
     assert judge(found) == "1 lost"
 
 
@@ -191,6 +192,67 @@ def test_a_damaged_body_is_not_the_event():
     found = history("plain", "1", "A1")
     found.calls[0].event = Event("ADDED", replace(found.calls[0].event.state, digest=1))
     assert judge(found) == "1 invented, 1 lost"
+
+
+@pytest.mark.parametrize(
+    ("forbidden", "outcome"), [(2.5, ""), (1.5, "1 invented"), (12, "1 invented")]
+)
+def test_only_a_refused_lookup_excuses_a_missing_unselected_mark(forbidden, outcome):
+    found = history("selected", "1 -1", "A1 D1")
+    found.forbidden = [forbidden]
+    assert judge(found) == outcome
+
+
+@pytest.mark.parametrize(
+    ("received", "times", "faults", "seconds"),
+    [
+        ("A1 M2", [1, 42], [], 40),
+        # The time of a fault does not count, and the time after it does.
+        ("A1 M2", [1, 42], [(1.5, 39)], 3),
+        ("A1 M2", [1, 42], [(1.5, 7)], 35),
+        # Later faults do not restart the clock, nor excuse the time before them.
+        ("A1 M2", [1, 42], [(1.5, 7), (20, 41)], 35),
+        ("A1 M2", [1, 42], [(40, 41)], 38),
+        # Neither a failed attempt nor a repeat is progress.
+        ("A1 M2! M2", [1, 20, 42], [], 40),
+        ("A1 A1 M2", [1, 20, 42], [], 40),
+    ],
+)
+def test_the_length_of_a_stall(received, times, faults, seconds):
+    found = history("plain", "1 2", received, times=times)
+    found.faults = [Fault("freeze", *span) for span in faults]
+    verdict = check(found, [TRIGGERS["plain"]])
+    assert verdict.longest_stall.seconds == seconds
+    assert verdict.failures(0) == (["a stall of more than 30 s"] if seconds > 30 else [])
+
+
+def test_a_trigger_with_nothing_to_deliver_does_not_stall():
+    found = history("on-change", "1 1 2", "A1 M3<2", times=[1, 102])
+    found.writes["a"][2] = replace(found.writes["a"][2], began=100)
+    found.faults = [Fault("freeze", 2, 3)]
+    assert check(found, [TRIGGERS["on-change"]]).longest_stall.seconds == 2
+
+
+def test_one_trigger_does_not_hide_the_stall_of_another():
+    found = history("plain", "1 2", "A1 M2", times=[1, 42])
+    found.calls += history("selected", "1 2", "A1 M2", times=[1, 22]).calls
+    stall = check(found, [TRIGGERS["plain"], TRIGGERS["selected"]]).longest_stall
+    assert (stall.trigger, stall.seconds) == ("plain", 40)
+
+
+def test_a_gap_does_not_excuse_a_stall():
+    found = history("plain", "1 2 3 4", "A1 M4*", gaps=[(15, 45)], times=[1, 3600])
+    found.writes["a"][3] = replace(found.writes["a"][3], began=3599)
+    assert check(found, [TRIGGERS["plain"]]).failures(1) == ["a stall of more than 30 s"]
+
+
+@pytest.mark.parametrize(
+    ("most_merged", "failures"),
+    [(0.5, []), (0.05, ["more than 5% merged"]), (0, ["more than 0% merged"])],
+)
+def test_only_a_share_of_the_events_may_be_merged(most_merged, failures):
+    found = history("plain", "1 2 3", "A1 M3*", gaps=[(15, 35)])
+    assert check(found, [TRIGGERS["plain"]]).failures(most_merged) == failures
 
 
 def test_the_evidence_is_the_first_fault_and_its_surroundings():

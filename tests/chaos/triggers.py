@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kubecourier.sandbox import manifests
+from tests.chaos.cluster import GROUP, NAMESPACE, SERVICES, WIDGETS, resource_of
 from tests.chaos.history import ADDED, DELETED, MODIFIED, SELECTOR, Event, State
-
-NAMESPACE = "chaos"
 
 
 @dataclass(frozen=True)
 class Trigger:
     name: str
+    resource: str = SERVICES
     fission: bool = False
     selective: bool = False
     shows_old: bool = False
@@ -24,6 +24,9 @@ class Trigger:
     @property
     def skips(self):
         return bool(self.latest_only or self.debounce or self.cooldown)
+
+    def watches(self, name):
+        return resource_of(name) == self.resource
 
     def events(self, old, new):
         """What is due when an object goes from one state to another. None is no object."""
@@ -52,7 +55,9 @@ class Trigger:
             )
         format = "change" if self.shows_old else "object"
         target = {"function": {"name": self.name}, "format": format}
-        spec = {"resource": "services", "target": target, "delivery": {}, **self.filter}
+        spec = {"resource": self.resource, "target": target, "delivery": {}, **self.filter}
+        if self.resource == WIDGETS:
+            spec["group"] = GROUP
         if self.selective:
             spec["selector"] = {"matchLabels": SELECTOR}
         if self.latest_only:
@@ -83,5 +88,6 @@ TRIGGERS = {
         Trigger("latest-only", selective=True, shows_old=True, latest_only=True),
         Trigger("debounce", selective=True, debounce=0.5),
         Trigger("cooldown", selective=True, cooldown=2),
+        Trigger("custom", resource=WIDGETS, selective=True),
     ]
 }

@@ -1,7 +1,8 @@
-"""Seeded writers of headless Services.
+"""Seeded writers of headless Services, and of Widgets, a custom kind of the same shape.
 
-Both kinds of trigger can watch those, and the answer to a deletion tells its exact version. No
-fault touches the writers' own connection, so the history holds no write of unknown outcome.
+Both kinds of trigger can watch Services, and the answer to a deletion tells its exact version. The
+answer for a Widget does not, so Widgets are deleted only with their CRD. No fault touches the
+writers' own connection, so the history holds no write of unknown outcome.
 """
 
 import asyncio
@@ -11,11 +12,11 @@ from contextlib import asynccontextmanager
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.kube import KubeError
+from tests.chaos.cluster import KINDS, NAMESPACE, PATHS, WIDGET_PREFIX, WIDGETS, resource_of
 from tests.chaos.history import SELECTOR, STEP, State, Write
-from tests.chaos.triggers import NAMESPACE
 
-SERVICES = f"/api/v1/namespaces/{NAMESPACE}/services"
 WRITERS, NAMES_EACH, LONGEST_BURST = 4, 30, 12
+WIDGET_EVERY = 4  # of a writer's names
 CHANGES = {"touch": 30, "reconfigure": 42, "relabel": 14, "delete": 14}
 
 
@@ -44,6 +45,7 @@ class Writers:
 
     @asynccontextmanager
     async def paused(self):
+        """Holds `run` back. The other methods still write."""
         for _ in range(WRITERS):
             await self._turns.acquire()
         try:
@@ -52,26 +54,38 @@ class Writers:
             for _ in range(WRITERS):
                 self._turns.release()
 
+    async def burst(self, chance, count):
+        """Makes that many random changes, to any writer's objects."""
+        names = [name for writer in range(WRITERS) for name in _names(writer)[:WIDGET_EVERY]]
+        for _ in range(count):
+            await self._change(chance, chance.choice(names))
+
     async def put(self, name, *, port=80, selected=True):
         """Creates or changes an object, and returns how many events that makes due."""
         step = len(self._writes.get(name, ())) + 1
-        service = manifests.manifest(
-            "v1",
-            "Service",
+        path = PATHS[resource_of(name)]
+        body = manifests.manifest(
+            *KINDS[resource_of(name)],
             NAMESPACE,
             name,
             labels=SELECTOR if selected else dict.fromkeys(SELECTOR, "no"),
             annotations={STEP: str(step)},
             managedFields=[{}],  # ends their tracking, which is much of a write's cost
         )
-        service["spec"] = {"clusterIP": "None", "ports": [{"port": port}]}
+        body["spec"] = {"clusterIP": "None", "ports": [{"port": port}]}
         if name not in self._objects:
-            return await self._request(name, "POST", SERVICES, service)
-        service["metadata"]["resourceVersion"] = str(self._writes[name][-1].version)
-        return await self._request(name, "PUT", f"{SERVICES}/{name}", service)
+            return await self._request(name, "POST", path, body)
+        body["metadata"]["resourceVersion"] = str(self._writes[name][-1].version)
+        return await self._request(name, "PUT", f"{path}/{name}", body)
 
     async def delete(self, name):
-        return await self._request(name, "DELETE", f"{SERVICES}/{name}")
+        return await self._request(name, "DELETE", f"{PATHS[resource_of(name)]}/{name}")
+
+    def widgets_were_deleted(self, version, began):
+        """Notes that the removal of their CRD deleted all Widgets, at or before that version."""
+        for name in list(self._objects):
+            if resource_of(name) == WIDGETS:
+                self._record(name, Write(version, None, began))
 
     async def _write(self, chance, names, rate, done):
         # A few objects are hot, so that their lanes are never empty; others rest through a gap.
@@ -79,11 +93,14 @@ class Writers:
         while not done():
             began, due = time.monotonic(), 0
             for _ in range(chance.randint(1, LONGEST_BURST)):
-                due += await self._change(chance, chance.choices(names, weights)[0])
+                async with self._turns:
+                    due += await self._change(chance, chance.choices(names, weights)[0])
             await asyncio.sleep(began + due / rate - time.monotonic())
 
     async def _change(self, chance, name):
         change = chance.choices(list(CHANGES), list(CHANGES.values()))[0]
+        if change == "delete" and resource_of(name) == WIDGETS:
+            change = "relabel"
         port = chance.randint(1, 9999)
         match self._objects.get(name), change:
             case None, _:
@@ -98,17 +115,18 @@ class Writers:
                 return await self.delete(name)
 
     async def _request(self, name, method, path, body=None):
-        async with self._turns:
-            began = time.monotonic()
-            answer = await self._insist(method, path, body)
-            old = self._objects.pop(name, None)
-            if method != "DELETE":
-                self._objects[name] = State.of(answer)
-            write = Write(
-                int(answer["metadata"]["resourceVersion"]), self._objects.get(name), began
-            )
-            self._writes.setdefault(name, []).append(write)
-        due = sum(len(trigger.events(old, write.state)) for trigger in self._strict)
+        began = time.monotonic()
+        answer = await self._insist(method, path, body)
+        state = None if method == "DELETE" else State.of(answer)
+        return self._record(name, Write(int(answer["metadata"]["resourceVersion"]), state, began))
+
+    def _record(self, name, write):
+        old = self._objects.pop(name, None)
+        if write.state:
+            self._objects[name] = write.state
+        self._writes.setdefault(name, []).append(write)
+        watching = [trigger for trigger in self._strict if trigger.watches(name)]
+        due = sum(len(trigger.events(old, write.state)) for trigger in watching)
         self.due += due
         self.version = max(self.version, write.version)
         return due
@@ -125,4 +143,8 @@ class Writers:
 
 
 def _names(writer):
-    return [f"w{writer}-{number}" for number in range(NAMES_EACH)]
+    names = []
+    for number in range(NAMES_EACH):
+        prefix = WIDGET_PREFIX if number % WIDGET_EVERY == 1 else "service-"
+        names.append(f"{prefix}{writer}-{number}")
+    return names
