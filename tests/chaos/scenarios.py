@@ -69,7 +69,7 @@ async def land_a_stale_pipeline(stage):
 
     await _deliver(stage, "stale")
     before = await appended()
-    with silenced([old.api_link], new_too=True):  # so that these come as one burst
+    async with old.frozen():  # so that it reads these as one burst
         for port in range(1, STALE_RECORDS + 1):
             await writers.put("stale", port=port)
         for link in old.nats_links:
