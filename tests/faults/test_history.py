@@ -73,11 +73,13 @@ async def test_a_bridge_killed_within_a_list_does_not_go_back_to_its_old_version
     first, *_, last = await objects.create_many(40)
     trigger = await courier.watch(objects)
     await trigger.news()
-    courier.api.inject(objects.is_later_page, Gate())
+    later_page = Gate()
+    courier.api.inject(objects.is_later_page, later_page)
     async with courier.gap(objects):
         for name in (first, last):
             await objects.edit(name, times=3)
     await trigger.called(first, 2)
+    await later_page.reached()  # or the gate would hold the next bridge's request instead
     # The API server would now serve the old version, as another replica of it may.
     await courier.bridge.restart(kill=True)
     assert sorted((call.name, step_of(call)) for call in await trigger.news()) == [
