@@ -2,15 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tests mostly wait, so this many run at once even on two cores. Each has servers of its own.
-WORKERS ?= 3
+WORKERS ?= 4
 
 .PHONY: demo test lint format chaos bench picture pins clean
 
 demo: .venv/dev ## Show the whole path on local servers
 	$(BIN)/kubecourier demo $(ARGS)
 
+# The tests start hundreds of Python processes, which must not each compile the code again.
+# With worksteal a module's tests mostly stay on one worker, so its services start only once.
 test: .venv/dev ## Run the tests against real servers
-	$(BIN)/pytest --numprocesses $(WORKERS) $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 lint: .venv/dev ## Check style, types and layers
 	$(BIN)/ruff check .

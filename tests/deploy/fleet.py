@@ -8,7 +8,7 @@ from kubecourier.broker.members import owner
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.router import Router
-from kubecourier.sandbox.services import Bridge, Relay
+from kubecourier.sandbox.services import Bridge, Metrics, Relay
 from kubecourier.schemas.state import Member
 from kubecourier.schemas.triggers import Ref
 from tests.harness.checkout import COMMAND
@@ -91,8 +91,15 @@ def trigger_of(request):
 
 
 async def served_by(replica):
-    samples = (await replica.metrics()).samples
-    return {sample.labels["trigger"] for sample in samples if sample.name == SERVED[replica.name]}
+    return {sample.labels["trigger"] for sample in await samples_of(replica, SERVED[replica.name])}
+
+
+async def samples_of(replica, metric):
+    """Parses only that metric's lines, since a hundred triggers make the whole page slow."""
+    status, page = await replica.get("/metrics")
+    assert status == 200
+    lines = [line for line in page.splitlines() if line.startswith(metric + "{")]
+    return Metrics.parse("\n".join(lines)).samples
 
 
 @asynccontextmanager

@@ -9,7 +9,15 @@ from kubecourier.broker.client import Broker
 from kubecourier.broker.options import NatsOptions
 from kubecourier.operations.status import gather
 from kubecourier.operations.store import Store
-from tests.deploy.fleet import NAMESPACE, PATIENCE, SERVED, TRIGGERS, name_of, running_fleet
+from tests.deploy.fleet import (
+    NAMESPACE,
+    PATIENCE,
+    SERVED,
+    TRIGGERS,
+    name_of,
+    running_fleet,
+    samples_of,
+)
 from tests.support import eventually
 
 each_role = pytest.mark.parametrize("role", SERVED)
@@ -137,5 +145,8 @@ async def wait_and_accept(answer):
 
 
 async def all_wait(relays, events):
-    backlogs = [(await relay.metrics()).value("kubecourier_backlog_events") for relay in relays]
-    return sum(backlogs) == events * len(TRIGGERS)
+    waiting = 0
+    for relay in relays:
+        backlogs = await samples_of(relay, "kubecourier_backlog_events")
+        waiting += sum(sample.value for sample in backlogs)
+    return waiting == events * len(TRIGGERS)

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 import secrets
 import shutil
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ AUDIT_POLICY = {
 class ControlPlane(control_plane.ControlPlane):
     def __init__(self, *, audit: bool = False, apiserver_flags: Sequence[str] = ()) -> None:
         super().__init__(apiserver_flags=apiserver_flags)
+        # Collecting garbage less often saves a quarter of a start's CPU time, for 140 MB more.
+        self.etcd.env = self.apiserver.env = {"GOGC": "400", **os.environ}
         self.audit_log = self.directory / "audit.jsonl"
         if audit:
             policy = self.directory / "audit-policy.json"
