@@ -17,26 +17,24 @@ class Filters:
         self._events = frozenset(filter.events)
         self._on_change = [paths.parse(text) for text in filter.on_change]
         self._when = Expression(filter.when) if filter.when else None
-        self._when_needs_old = self._when is not None and self._when.reads_old_object
-        self.needs_old = self._when_needs_old or bool(
+        when_needs_old = self._when is not None and self._when.reads_old_object
+        self.needs_old = when_needs_old or bool(
             self._on_change and EventType.MODIFIED in self._events
         )
-        """Whether `admits` looks at the previous state."""
+        """Whether `drops` looks at the previous state."""
 
     def omit(self, body: bytes) -> bytes:
         """Return the object's JSON as it is to be stored."""
         return paths.remove(body, self._omit) if self._omit else body
 
-    def admits(self, type: EventType, body: bytes, old_body: bytes | None) -> bool:
-        """Whether a change is an event. Raises ExpressionError if `when` fails on it."""
+    def drops(self, type: EventType, body: bytes, old: bytes | None) -> str | None:
+        """Return the field that drops a change, if any. Raise ExpressionError if `when` fails."""
         if type not in self._events:
-            return False
-        # The previous state may have been stored before `omit` grew, which is no change.
-        old = self.omit(old_body) if old_body is not None and self.needs_old else None
-        # Without a previous state nothing shows that the change is of no interest.
+            return "events"
+        # Without a previous state, nothing shows that the change is of no interest.
         if type == EventType.MODIFIED and old is not None and not self._changed(old, body):
-            return False
-        return self._when is None or self._when.test(type, body, old)
+            return "onChange"
+        return None if self._when is None or self._when.test(type, body, old) else "when"
 
     def _changed(self, old: bytes, new: bytes) -> bool:
         if not self._on_change:

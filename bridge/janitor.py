@@ -6,7 +6,9 @@ import time
 
 from msgspec.structs import replace
 
-from kubecourier.bridge.context import Context
+from kubecourier.bridge.roster import Roster
+from kubecourier.bridge.settings import Settings
+from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.errors import NoRoom
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.stream import Stream
@@ -15,22 +17,24 @@ from kubecourier.schemas.conditions import TriggerError
 from kubecourier.schemas.state import TriggerRecord
 from kubecourier.schemas.triggers import Ref
 from kubecourier.service.logs import logger
-from kubecourier.service.tasks import Pending
+from kubecourier.service.tasks import WorkQueue
 
 AT_ONCE = 16
 
 
 class Janitor:
-    def __init__(self, context: Context) -> None:
-        self.pending = Pending()
-        self._context = context
+    def __init__(self, settings: Settings, catalog: Catalog, roster: Roster) -> None:
+        self.pending = WorkQueue()
+        self._settings = settings
+        self._catalog = catalog
+        self._roster = roster
         self._expiries: dict[str, float] = {}
 
     async def run(self) -> None:
         backoff = Backoff()
         while True:
             soonest = min(self._expiries.values(), default=None)
-            uids = await self.pending.take(soonest and soonest - time.time())
+            uids, _ = await self.pending.take(None if soonest is None else soonest - time.time())
             uids |= {uid for uid, expiry in self._expiries.items() if expiry <= time.time()}
             orphans = [record for uid in uids if (record := self._orphan(uid))]
             failed: list[str] = []
@@ -46,20 +50,20 @@ class Janitor:
 
     def _orphan(self, uid: str) -> TriggerRecord | None:
         self._expiries.pop(uid, None)
-        record = self._context.catalog.triggers.get(uid)
-        if record is None or uid in self._context.catalog.refused:
+        record = self._catalog.triggers.get(uid)
+        if record is None or uid in self._catalog.refused:
             return None
         # A trigger that is known to be deleted needs no list: its CRD may have gone with it.
-        roster = self._context.roster
+        roster = self._roster
         gone = roster.lacks(record.ref) or (record.deleted and uid not in roster.triggers)
-        namespaces = self._context.settings.namespaces
+        namespaces = self._settings.namespaces
         return record if gone and (not namespaces or record.ref.namespace in namespaces) else None
 
     async def _tend(self, record: TriggerRecord, failed: list[str]) -> None:
         try:
             if record.deleted is None:
                 await self._mark(record.ref)
-            elif (expiry := record.deleted + self._context.settings.retention) > time.time():
+            elif (expiry := record.deleted + self._settings.retention) > time.time():
                 self._expiries[record.ref.uid] = expiry
             else:
                 await self._remove(record)
@@ -67,10 +71,10 @@ class Janitor:
             failed.append(record.ref.uid)
 
     async def _mark(self, ref: Ref) -> None:
-        triggers = self._context.catalog.tables.triggers
+        triggers = self._catalog.tables.triggers
         record, revision = await triggers.get(ref.uid)
         # Another replica may have met a trigger that this one's watch has yet to show.
-        if record and not record.deleted and await self._context.roster.is_deleted(ref):
+        if record and not record.deleted and await self._roster.is_deleted(ref):
             try:
                 await triggers.put(ref.uid, replace(record, deleted=time.time()), revision)
             except NoRoom:
@@ -80,7 +84,7 @@ class Janitor:
             logger.info("the trigger was deleted", trigger=str(ref))
 
     async def _remove(self, record: TriggerRecord) -> None:
-        tables, uid = self._context.catalog.tables, record.ref.uid
+        tables, uid = self._catalog.tables, record.ref.uid
         if (await tables.triggers.get(uid))[0] not in (record, None):
             return
         await self._delete_events(uid)
@@ -92,6 +96,6 @@ class Janitor:
         logger.info("removed a deleted trigger's log", trigger=str(record.ref))
 
     async def _delete_events(self, uid: str) -> None:
-        broker = self._context.broker
+        broker = self._catalog.broker
         await Stream(broker, broker.names.log_stream(uid)).delete()
         await Letters(broker, uid).stream.delete()

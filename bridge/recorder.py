@@ -1,89 +1,61 @@
-"""Compares what is seen with the index, and appends each difference: as an event if the
-trigger's filters admit it, and else as a note."""
+"""Appends what the diff decides to a trigger's log, and reads the last states that it needs."""
 
-from collections.abc import Callable
-
-import msgspec
+from collections.abc import Iterable
+from typing import TypeAlias
 
 from kubecourier.bridge import metrics
-from kubecourier.bridge.context import Context
-from kubecourier.bridge.discovery import Resource
-from kubecourier.bridge.filters import Filters
-from kubecourier.bridge.source import Seen
+from kubecourier.bridge.diff import Diff, Difference, Draft, Step
+from kubecourier.bridge.status import Status
 from kubecourier.bridge.trimmer import Trimmer
 from kubecourier.broker.writer import LogWriter
-from kubecourier.cel.expressions import ExpressionError
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.index import Entry
-from kubecourier.schemas.records import Change, Forgotten, Record, State
+from kubecourier.schemas.records import Change, Stored
 from kubecourier.schemas.triggers import Spec
+from kubecourier.service.cache import Cache
 from kubecourier.service.cpu_budget import CpuBudget
-from kubecourier.service.metrics import Series
+from kubecourier.service.tracing import Tracer
 
 # Recovery reads a snapshot and then at most this many records, or a quarter as many as objects.
 SNAPSHOT_EVERY = 2000
+
+# By log, object uid and resourceVersion. One serves all triggers, so that it has one bound.
+LastStates: TypeAlias = Cache[tuple[str, str, str], bytes]
 
 
 class Recorder:
     def __init__(
         self,
-        context: Context,
         spec: Spec,
         writer: LogWriter,
         trimmer: Trimmer,
-        series: Series,
-        warn: Callable[[str], None],
+        status: Status,
+        last_states: LastStates,
+        tracer: Tracer | None,
     ) -> None:
         self.index = writer.index
-        self._context = context
         self._writer = writer
         self._trimmer = trimmer
-        self._warn = warn
-        self._filters = Filters(spec.filter)
+        self._status = status
+        self._last_states = last_states
+        self._tracer = tracer
         self._cpu_budget = CpuBudget(writer.log.info.trigger.namespace)
-        self._untargeted = spec.target is None
-        self._copies_old = spec.sends_old_object
-        self._needs_old = self._copies_old or self._filters.needs_old
-        self._stored = {type: series.of(metrics.STORED, type) for type in EventType}
-        self._when_errors = series.of(metrics.WHEN_ERRORS) if spec.filter.when else None
+        self._stored = {type: status.series.of(metrics.STORED, type) for type in EventType}
+        self._when_errors = status.series.of(metrics.WHEN_ERRORS) if spec.filter.when else None
 
-    async def present(
-        self, resource: Resource, seen: Seen, *, resume: str = "", silent: bool = False
-    ) -> None:
-        """Record that an object is in the scope. With `silent`, its ADDED is only noted."""
-        entry = self.index.objects.get(seen.key)
-        if entry and entry.uid != seen.uid:
-            await self.missing(resource, seen.key)
-            entry = None
-        if entry is None:
-            await self._record(EventType.ADDED, resource, seen, resume, silent=silent)
-        elif entry.version != seen.version:
-            await self._record(EventType.MODIFIED, resource, seen, resume)
-
-    async def deleted(self, resource: Resource, seen: Seen, *, unselected: bool) -> None:
-        """Record that a watch saw an object go."""
-        entry = self.index.objects.get(seen.key)
-        if entry and entry.uid == seen.uid:  # or else it is a repeat
-            await self._record(
-                EventType.DELETED, resource, seen, seen.resume, unselected=unselected
-            )
-
-    async def missing(self, resource: Resource, key: str, *, unselected: bool = False) -> None:
-        """Record that an object went unseen. Its last known state stands for it."""
-        async with self._trimmer.writing:
-            entry = self.index.objects[key]
-            body = await self._last_state(entry) or _tombstone(resource, key, entry)
-        seen = Seen("", key, entry.uid, entry.version, "", body)
-        await self._record(EventType.DELETED, resource, seen, "", unselected=unselected)
-
-    async def note(self, record: Record) -> None:
-        if self._trimmer.suspect:
-            await self._trimmer.make_room()
-        async with self._trimmer.writing:
-            await self._writer.append(record)
+    async def record(self, diff: Diff, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if self._trimmer.may_be_full and not await self._trimmer.make_room():
+                with self._status.showing(self._trimmer.full):
+                    await self._trimmer.await_room()
+            async with self._trimmer.writing:
+                if isinstance(step, Difference):
+                    await self._append(await self._draft(diff, step), keep=diff.reads_old)
+                else:
+                    await self._writer.append(step)
 
     async def flush(self, *, snapshot: bool = False) -> None:
-        """Return once all that was recorded counts."""
+        """Return once NATS has confirmed all that was recorded."""
         index = self.index
         async with self._trimmer.writing:
             since = index.end.seq - index.snapshot_start
@@ -91,89 +63,46 @@ class Recorder:
                 await self._writer.snapshot()
             await self._writer.flush()
 
-    async def _record(
-        self,
-        type: EventType,
-        resource: Resource,
-        seen: Seen,
-        resume: str,
-        *,
-        silent: bool = False,
-        unselected: bool = False,
-    ) -> None:
-        if self._trimmer.suspect:
-            await self._trimmer.make_room()
-        body = self._filters.omit(seen.body)
-        async with self._trimmer.writing:
-            entry = self.index.objects.get(seen.key)
-            old = await self._last_state(entry) if entry and self._needs_old else None
-            if not silent and await self._admits(type, body, old):
-                change = Change(
-                    key=seen.key,
-                    kind=resource.kind,
-                    uid=seen.uid,
-                    version=seen.version,
-                    resume=resume,
-                    type=type,
-                    unselected=unselected,
-                    untargeted=self._untargeted,
-                    previous=entry.seq if entry else 0,
-                    cluster=self._context.settings.cluster_name,
-                )
-                await self._append_event(change, body, old)
-            elif type is EventType.DELETED:
-                await self._writer.append(Forgotten(seen.key, resume))
-            else:
-                state = State(
-                    key=seen.key,
-                    kind=resource.kind,
-                    uid=seen.uid,
-                    version=seen.version,
-                    resume=resume,
-                    last_event=entry.last_event if entry else 0,
-                )
-                await self._writer.append(state, body)
-        if self._needs_old and type is not EventType.DELETED:
-            self._context.bodies.put((self._writer.log.id, seen.uid, seen.version), body, len(body))
-
-    async def _append_event(self, change: Change, body: bytes, old: bytes | None) -> None:
-        if old and self._copies_old:
-            change.before = await self._writer.append_parts(self._filters.omit(old))
-        if tracer := self._context.tracer:
-            trigger = str(self._writer.log.info.trigger)
-            attributes = {"kubecourier.trigger": trigger, "kubecourier.object": change.key}
-            with tracer.span(f"store {change.type}", attributes) as span:
-                change.traceparent = span.traceparent
-                await self._writer.append(change, body)
-        else:
-            await self._writer.append(change, body)
-        self._stored[change.type].inc()
-
-    async def _admits(self, type: EventType, body: bytes, old: bytes | None) -> bool:
+    async def _draft(self, diff: Diff, difference: Difference) -> Draft:
+        entry = diff.needs_last_state(difference)
+        last_state = await self._last_state(entry) if entry else None
         if self._when_errors is None:
-            return self._filters.admits(type, body, old)
+            return diff.draft(difference, last_state)
         async with self._cpu_budget.spend():
-            try:
-                return self._filters.admits(type, body, old)
-            except ExpressionError as error:
-                self._when_errors.inc()
-                self._warn(f"spec.when {error}. Such a change does not match")
-                return False
+            draft = diff.draft(difference, last_state)
+        if draft.warning and draft.dropped_by == "when":
+            self._when_errors.inc()
+        return draft
+
+    async def _append(self, draft: Draft, *, keep: bool) -> None:
+        record = draft.record
+        if draft.warning:
+            self._status.warn(draft.warning)
+        if isinstance(record, Change):
+            await self._append_event(record, draft)
+        else:
+            await self._writer.append(record, draft.body)
+        if keep and isinstance(record, Stored) and record.key in self.index.objects:
+            key = self._writer.log.id, record.uid, record.version
+            self._last_states.put(key, draft.body, len(draft.body))
+
+    async def _append_event(self, event: Change, draft: Draft) -> None:
+        if draft.old_body:
+            event.before = await self._writer.append_parts(draft.old_body)
+        if self._tracer:
+            trigger = str(self._writer.log.info.trigger)
+            attributes = {"kubecourier.trigger": trigger, "kubecourier.object": event.key}
+            with self._tracer.span(f"store {event.type}", attributes) as span:
+                event.traceparent = span.traceparent
+                await self._writer.append(event, draft.body)
+        else:
+            await self._writer.append(event, draft.body)
+        self._stored[event.type].inc()
 
     async def _last_state(self, entry: Entry) -> bytes | None:
         log = self._writer.log
-        if body := self._context.bodies.take((log.id, entry.uid, entry.version)):
+        if body := self._last_states.take((log.id, entry.uid, entry.version)):
             return body
         await self._writer.flush()
         found = await log.body(entry.seq)
         return found[1] if found else None
-
-
-def _tombstone(resource: Resource, key: str, entry: Entry) -> bytes:
-    """All that is known of an object whose record someone has removed from the log."""
-    namespace, _, name = key.rpartition("/")
-    metadata = {"name": name, "uid": entry.uid, "resourceVersion": entry.version}
-    metadata |= {"namespace": namespace} if namespace else {}
-    return msgspec.json.encode(
-        {"kind": resource.kind, "apiVersion": resource.api_version, "metadata": metadata}
-    )

@@ -1,28 +1,47 @@
 """The triggers that the API server holds. One that cannot be seen for a while stays on it."""
 
-import asyncio
-import time
 from collections import deque
 from collections.abc import Callable, Coroutine
-from contextlib import aclosing
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct, field
 
-from kubecourier.bridge.api import Api, ApiError, Gone
-from kubecourier.bridge.discovery import Resource
 from kubecourier.bridge.settings import Settings
-from kubecourier.bridge.source import BOOKMARK, Seen, Source, named
-from kubecourier.schemas.backoff import Backoff
+from kubecourier.kube.api import Api, ApiError
+from kubecourier.kube.discovery import Resource
+from kubecourier.kube.observations import (
+    BOOKMARK,
+    Failed,
+    ListBegan,
+    Listed,
+    ListEnded,
+    Seen,
+    Subscribed,
+    Watched,
+)
+from kubecourier.kube.reflectors import Reflectors
+from kubecourier.kube.source import Source, named
+from kubecourier.schemas.conditions import Reason
 from kubecourier.schemas.fission import ANNOTATION
 from kubecourier.schemas.kinds import KINDS
+from kubecourier.schemas.nesting import decode_any_depth
 from kubecourier.schemas.triggers import Kind, Manifest, Ref
 from kubecourier.service.health import Health
 from kubecourier.service.logs import logger
+from kubecourier.service.tasks import WorkQueue
 
-AWAIT_CRD = 2.0
+T = TypeVar("T")
+
+
+class Condition(Struct, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    generation: int = field(name="observedGeneration", default=0)
+    since: str = field(name="lastTransitionTime", default="")
 
 
 class Trigger(Struct, frozen=True):
@@ -30,33 +49,40 @@ class Trigger(Struct, frozen=True):
     created: str
     version: str
     generation: int
-    manifest: Manifest  # only what a kind's parser reads
-    conditions: list[dict[str, Any]]
+    annotations: dict[str, str]  # only kubecourier's
+    spec: bytes  # as JSON: an older CRD lets anything in
+    conditions: dict[str, Condition]  # those that the bridge writes, by type
+    other_conditions: list[Raw]
+
+    @property
+    def manifest(self) -> Manifest:
+        """The part of the trigger that its kind's parser reads."""
+        metadata = {"namespace": self.ref.namespace, "annotations": self.annotations}
+        return {"metadata": metadata, "spec": _decode_or_none(self.spec, dict)}
 
     def same_spec(self, other: "Trigger") -> bool:
-        return (self.generation, self.manifest) == (other.generation, other.manifest)
+        return (self.generation, self.annotations) == (other.generation, other.annotations)
 
 
 class Roster:
-    def __init__(self, api: Api, settings: Settings, changed: Callable[[str], None]) -> None:
+    def __init__(self, api: Api, settings: Settings, changed: WorkQueue) -> None:
         self.triggers: dict[str, Trigger] = {}  # by uid
         self._api = api
-        self._window = settings.watch_timeout
         self._changed = changed
         self._places = set(product(settings.kinds or KINDS, settings.namespaces or [""]))
         self._by_name: dict[tuple[str, str, str], Trigger] = {}
         self._departed: deque[str] = deque(maxlen=10_000)
         self._listed: set[tuple[str, str]] = set()
-        self._answers: dict[tuple[str, str], bool] = {}  # whether each place can be read
+        self._readable: dict[tuple[str, str], bool] = {}  # for each place that has answered
 
     @property
     def surveyed(self) -> bool:
-        """Whether every kind has been asked for, so that a trigger's rival would be known."""
-        return len(self._answers) == len(self._places)
+        """Whether every kind has been asked for, so that a trigger's namesake would be known."""
+        return len(self._readable) == len(self._places)
 
     @property
     def reachable(self) -> bool:
-        return self.surveyed and any(self._answers.values())
+        return self.surveyed and any(self._readable.values())
 
     def lacks(self, ref: Ref) -> bool:
         """Whether a trigger is missing from a place that has been listed whole."""
@@ -89,68 +115,45 @@ class Roster:
             self._departed.append(uid)
             self._announce(gone.ref)
 
-    def loops(self, health: Health) -> list[Coroutine[Any, Any, None]]:
+    def loops(self, reflectors: Reflectors, health: Health) -> list[Coroutine[Any, Any, None]]:
         return [
-            self._follow(KINDS[kind], namespace, health.check(f"{kind} {namespace}"))
+            self._follow(reflectors, KINDS[kind], namespace, health.check(f"{kind} {namespace}"))
             for kind, namespace in sorted(self._places)
         ]
 
-    async def _follow(self, kind: Kind, namespace: str, tell: Callable[[str], None]) -> None:
+    async def _follow(
+        self, reflectors: Reflectors, kind: Kind, namespace: str, tell: Callable[[str], None]
+    ) -> None:
         def report(trouble: str) -> None:
-            self._answers[kind.name, namespace] = not trouble
+            self._readable[place] = not trouble
             tell(trouble)
 
-        source, backoff, version, missing = self._source(kind, namespace), Backoff(), "", False
-        while True:
-            began, resuming = time.monotonic(), bool(version)
-            try:
-                if resuming:
-                    await source.check_resumable(version)
-                else:
-                    version, missing = await self._list(source), False
-                async with aclosing(source.watch(version, self._window)) as batches:
-                    async for batch in batches:
-                        report("")
-                        for seen in batch:
+        place, unlisted = (kind.name, namespace), set[str]()
+        with reflectors.follow(self._source(kind, namespace)) as follower:
+            while True:
+                match await follower.next():
+                    case ListBegan():
+                        refs = [trigger.ref for trigger in self.triggers.values()]
+                        here = [ref for ref in refs if namespace in ("", ref.namespace)]
+                        unlisted = {ref.uid for ref in here if ref.kind == kind.name}
+                    case Listed(objects) | Watched(objects):
+                        for seen in objects:
+                            unlisted.discard(seen.uid)
                             self._see(kind.name, seen)
-                            version = seen.version
-                backoff.reset()
-                pause = began + 1 - time.monotonic()  # in case a proxy ends every watch at once
-            except Gone:
-                version, pause = "", 0 if resuming else backoff.next()
-            except ApiError as error:
-                if error.status == 404:
-                    if not missing:
-                        logger.info("this kind's CRD is not installed yet", kind=kind.name)
-                    version, missing, pause = "", True, AWAIT_CRD
-                    report("")
-                else:
-                    if time.monotonic() - began > self._window and version:
-                        backoff.reset()
-                    if backoff.failures or not version:  # one broken watch is no trouble
-                        report(
-                            f"cannot read {kind.plural}: {error}" if error.status else str(error)
-                        )
-                    pause = max(backoff.next(), error.retry_after)
-            await asyncio.sleep(max(pause, 0))
-
-    async def _list(self, source: Source) -> str:
-        kind, page = source.resource.kind, None
-        absent = {
-            uid
-            for uid, trigger in self.triggers.items()
-            if trigger.ref.kind == kind and source.namespace in ("", trigger.ref.namespace)
-        }
-        while page is None or page.token:
-            page = await source.page(page)
-            for seen in page.objects:
-                absent.discard(seen.uid)
-                self._see(kind, seen)
-        for uid in absent:
-            self.drop(uid)
-        self._listed.add((kind, source.namespace))
-        self._changed("")
-        return page.version
+                    case ListEnded():
+                        while unlisted:
+                            self.drop(unlisted.pop())
+                        self._listed.add(place)
+                        self._changed.add_everything()
+                    case Subscribed():
+                        report("")
+                    case Failed(error) if error.reason == Reason.UNKNOWN_RESOURCE:
+                        if not self._readable.get(place):
+                            logger.info("this kind's CRD is not installed yet", kind=kind.name)
+                        report("")
+                    case Failed(error):
+                        answered = getattr(error, "status", 0)
+                        report(f"cannot read {kind.plural}: {error}" if answered else str(error))
 
     def _see(self, kind: str, seen: Seen) -> None:
         if seen.type == "DELETED":
@@ -161,8 +164,7 @@ class Roster:
             self._announce(trigger.ref)
 
     def _announce(self, ref: Ref) -> None:
-        for uid in (ref.uid, *(other.ref.uid for other in self.namesakes(ref))):
-            self._changed(uid)
+        self._changed.add(ref.uid, *(other.ref.uid for other in self.namesakes(ref)))
 
     def _source(self, kind: Kind, namespace: str, fields: str = "") -> Source:
         resource = Resource(kind.api_version, kind.plural, kind.name, namespaced=True)
@@ -174,42 +176,46 @@ def _name(ref: Ref) -> tuple[str, str, str]:
 
 
 class _Metadata(Struct):
-    name: str
-    namespace: str
     generation: int = 0
     annotations: dict[str, str] | None = None
 
 
-class _Status(Struct):
-    conditions: list[dict[str, Any]] | None = None
-
-
 class _Manifest(Struct):
-    metadata: _Metadata
-    # An older CRD lets anything into these two.
-    spec: msgspec.Raw = msgspec.Raw(b"null")
-    status: msgspec.Raw = msgspec.Raw(b"null")
+    metadata: _Metadata = field(default_factory=_Metadata)
+    spec: Raw = Raw(b"null")
+    status: Raw = Raw(b"null")
+
+
+class _Status(Struct):
+    conditions: list[Raw] = []
 
 
 def _read(kind: str, seen: Seen) -> Trigger:
-    decoded = msgspec.json.decode(seen.body, type=_Manifest)
-    meta = decoded.metadata
-    ours = {k: v for k, v in (meta.annotations or {}).items() if k.startswith(ANNOTATION)}
+    """No content may make this fail: every bridge reads every trigger."""
+    decoded = _decode_or_none(seen.body, _Manifest) or _Manifest()
+    annotations = decoded.metadata.annotations or {}
+    ours, others = {}, []
+    for raw in (_decode_or_none(bytes(decoded.status), _Status) or _Status()).conditions:
+        condition = _decode_or_none(bytes(raw), Condition)
+        if condition and condition.type in ("Subscribed", "Ready", "Delivering"):
+            ours[condition.type] = condition
+        else:
+            others.append(raw.copy())
+    namespace, _, name = seen.key.partition("/")
     return Trigger(
-        ref=Ref(kind, meta.namespace, meta.name, seen.uid),
+        ref=Ref(kind, namespace, name, seen.uid),
         created=seen.created,
         version=seen.version,
-        generation=meta.generation,
-        manifest={
-            "metadata": {"name": meta.name, "namespace": meta.namespace, "annotations": ours},
-            "spec": _lenient(decoded.spec, dict),
-        },
-        conditions=(_lenient(decoded.status, _Status) or _Status()).conditions or [],
+        generation=decoded.metadata.generation,
+        annotations={k: v for k, v in annotations.items() if k.startswith(ANNOTATION)},
+        spec=bytes(decoded.spec),
+        conditions=ours,
+        other_conditions=others,
     )
 
 
-def _lenient(raw: msgspec.Raw, type: type) -> Any:
+def _decode_or_none(document: bytes, type: type[T]) -> T | None:
     try:
-        return msgspec.json.decode(raw, type=type)
-    except (msgspec.DecodeError, RecursionError):
+        return decode_any_depth(lambda data: msgspec.json.decode(data, type=type), document)
+    except msgspec.DecodeError:
         return None

@@ -1,36 +1,37 @@
-"""The bridge's process: it runs a worker for each trigger that it owns."""
+"""The bridge's process: it keeps a status and a worker for each trigger that it owns."""
 
 import asyncio
 import secrets
+from functools import partial
 
 from kubecourier import __version__
 from kubecourier.bridge import metrics
-from kubecourier.bridge.api import REQUEST_TIMEOUT, Api
-from kubecourier.bridge.context import Context
-from kubecourier.bridge.credentials import BadKubeconfig
-from kubecourier.bridge.discovery import Discovery
-from kubecourier.bridge.feeds import Feeds
+from kubecourier.bridge.condition_writer import ConditionWriter
 from kubecourier.bridge.janitor import Janitor
-from kubecourier.bridge.roster import Roster
+from kubecourier.bridge.roster import Roster, Trigger
+from kubecourier.bridge.scopes import Scopes
 from kubecourier.bridge.settings import Settings
-from kubecourier.bridge.source import WATCH_GRACE
-from kubecourier.bridge.worker import Worker
+from kubecourier.bridge.status import Status
+from kubecourier.bridge.takeover import Takeover
+from kubecourier.bridge.worker import Workers
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.client import Broker
 from kubecourier.broker.members import Members
-from kubecourier.broker.writer import SOUND_REPLICAS
+from kubecourier.broker.writer import SAFE_REPLICAS_VERSION
+from kubecourier.kube.api import REQUEST_TIMEOUT, Api
+from kubecourier.kube.credentials import BadKubeconfig
+from kubecourier.kube.reflectors import Reflectors
+from kubecourier.kube.source import WATCH_GRACE
 from kubecourier.schemas.state import Member
 from kubecourier.schemas.triggers import Ref
-from kubecourier.service import tracing
 from kubecourier.service.health import Health
 from kubecourier.service.logs import logger
 from kubecourier.service.runtime import CannotStart, serving
-from kubecourier.service.tasks import Crew, Pending, alongside
+from kubecourier.service.tasks import WorkerGroup, WorkQueue, alongside
 
-EVERY_TRIGGER = ""
 OLD_CLUSTER = (
     "a NATS cluster of this release can lose events after a node has been frozen: "
-    f"upgrade to {'.'.join(map(str, SOUND_REPLICAS))} or later"
+    f"upgrade to {'.'.join(map(str, SAFE_REPLICAS_VERSION))} or later"
 )
 
 
@@ -54,7 +55,6 @@ class Bridge:
     def __init__(
         self, settings: Settings, api: Api, health: Health, group: asyncio.TaskGroup
     ) -> None:
-        broker = Broker(settings.nats, f"kubecourier bridge {settings.replica_name}")
         me = Member(
             id=secrets.token_hex(6),
             name=settings.replica_name,
@@ -63,72 +63,95 @@ class Bridge:
             taking=False,
             namespaces=settings.namespaces,
         )
+        self._settings = settings
+        self._api = api
         self._health = health
-        self._pending = Pending()
-        self._crew: Crew[Worker] = Crew(group, self._pending.add)
-        self._context = Context(
-            settings=settings,
-            api=api,
-            discovery=Discovery(api),
-            roster=Roster(api, settings, self._pending.add),
-            feeds=Feeds(group, settings.watch_timeout),
-            broker=broker,
-            catalog=Catalog(broker, self._pending.add),
-            members=Members(broker, me, self._review_all),
-            tracer=tracing.from_environment("kubecourier-bridge"),
-        )
-        self._janitor = Janitor(self._context)
-        health.changed = self._review_all
+        self._pending = WorkQueue()
+        self._broker = Broker(settings.nats, f"kubecourier bridge {settings.replica_name}")
+        self._catalog = Catalog(self._broker, self._pending.add)
+        self._members = Members(self._broker, me, self._pending.add_everything)
+        self._roster = Roster(api, settings, self._pending)
+        self._janitor = Janitor(settings, self._catalog, self._roster)
+        # Triggers have reflectors apart, so that their list never waits for a tenant's.
+        self._trigger_reflectors = Reflectors(group, settings.watch_timeout)
+        reflectors = Reflectors(group, settings.watch_timeout)
+        metrics.WATCHES.set_function(reflectors.count_watches)
+        takeover = Takeover(self._catalog, self._roster, settings.stream_replicas)
+        scopes = Scopes(api, settings.trusted)
+        self._work = Workers(settings, self._catalog, takeover, scopes, reflectors).run
+        self._statuses: WorkerGroup[Status] = WorkerGroup(group, self._pending.add)
+        self._workers: WorkerGroup[list[Ref]] = WorkerGroup(
+            group, self._pending.add
+        )  # each with its namesakes
+        health.changed = self._pending.add_everything
 
     async def run(self, stop: asyncio.Event) -> None:
-        context, health = self._context, self._health
+        health, replicas = self._health, self._settings.stream_replicas
         report = health.check("nats")
 
         def connected(trouble: str) -> None:
             report(trouble)
-            replicated = context.settings.stream_replicas > 1
-            if not trouble and replicated and context.broker.connection.version < SOUND_REPLICAS:
+            if (
+                not trouble
+                and replicas > 1
+                and self._broker.connection.version < SAFE_REPLICAS_VERSION
+            ):
                 logger.warning(OLD_CLUSTER)
 
-        async with alongside(context.broker.run(connected)):
+        async with alongside(self._broker.run(connected)):
             async with alongside(
-                context.catalog.run(health.check("catalog"), context.settings.stream_replicas),
-                context.members.run(),
-                *context.roster.loops(health),
+                self._catalog.run(health.check("catalog"), replicas),
+                self._members.run(),
+                *self._roster.loops(self._trigger_reflectors, health),
                 self._janitor.run(),
                 self._assign(),
             ):
                 await stop.wait()
-            await self._crew.end()
-            await context.members.leave()
-
-    def _review_all(self) -> None:
-        self._pending.add(EVERY_TRIGGER)
+            await self._workers.end()
+            await self._statuses.end()
+            await self._members.leave()
 
     async def _assign(self) -> None:
-        context = self._context
         while True:
-            uids = await self._pending.take()
-            if EVERY_TRIGGER in uids:
-                taking = context.roster.reachable and self._health.passes("catalog")
-                context.members.describe(taking=taking, trouble=self._health.trouble)
-                uids.update(context.roster.triggers, context.catalog.triggers, self._crew.workers)
+            uids, everything = await self._pending.take()
+            if everything:
+                taking = self._roster.reachable and self._health.passes("catalog")
+                self._members.describe(taking=taking, trouble=self._health.trouble)
+                uids.update(self._roster.triggers, self._catalog.triggers, self._statuses.workers)
             self._janitor.pending.add(*uids)
             for uid in uids:
-                trigger, worker = context.roster.triggers.get(uid), self._crew.workers.get(uid)
-                if trigger is None or not self._serves(trigger.ref, already=bool(worker)):
-                    if worker:
-                        self._crew.cancel(uid)
-                elif worker:
-                    worker.notice(trigger)
-                else:
-                    worker = Worker(context, trigger)
-                    self._crew.start(uid, worker, worker.run())
+                self._review(uid)
 
-    def _serves(self, trigger: Ref, *, already: bool) -> bool:
-        members = self._context.members
-        if members.known and members.owner("bridge", trigger):
-            return members.mine(trigger)
-        # No replica can do the work. It is still somebody's job to say why.
+    def _review(self, uid: str) -> None:
+        trigger, status = self._roster.triggers.get(uid), self._statuses.workers.get(uid)
+        if trigger is None or not self._answers_for(trigger, already=status is not None):
+            self._workers.cancel(uid)
+            self._statuses.cancel(uid)
+            return
+        if status is None:
+            self._workers.cancel(uid)
+            conditions = ConditionWriter(
+                trigger.ref, self._api, self._roster, self._catalog, self._members
+            )
+            status = Status(trigger, conditions, self._catalog, partial(self._workers.cancel, uid))
+            self._statuses.start(uid, status, status.run())
+        namesakes = [other.ref for other in self._roster.namesakes(trigger.ref)]
+        if uid not in self._workers.workers:
+            status.start_over(trigger)
+            self._workers.start(uid, namesakes, self._work(status))
+        elif not trigger.same_spec(status.trigger) or namesakes != self._workers.workers[uid]:
+            self._workers.cancel(uid)  # its end brings the trigger back here
+        status.review()
+
+    def _answers_for(self, trigger: Trigger, *, already: bool) -> bool:
+        members = self._members
+        owned = members.known and members.owner("bridge", trigger.ref) is not None
+        if owned and self._broker.connected:
+            return members.mine(trigger.ref)
+        # No replica is known to be able to work, and somebody must say why. What others said
+        # before NATS went away is stale, so a trigger that nobody has answered is everybody's.
         troubled = self._health.fails("nats") or self._health.fails("catalog")
-        return already or (troubled and self._context.roster.surveyed)
+        answered = any(
+            each.generation == trigger.generation for each in trigger.conditions.values()
+        )
+        return already or (troubled and self._roster.surveyed and not (owned and answered))

@@ -10,12 +10,13 @@ import time
 from contextlib import aclosing
 from typing import NamedTuple
 
-from kubecourier.bridge.context import Context
 from kubecourier.bridge.metrics import LOG_BYTES
+from kubecourier.bridge.settings import Settings
 from kubecourier.broker.backlog import live_cursor
+from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.writer import LogWriter
-from kubecourier.schemas.conditions import Reason, TriggerError
+from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.records import Change, Part, Position, Snapshot, State, Stored
 from kubecourier.schemas.state import Control, Report
 from kubecourier.schemas.units import format_size
@@ -25,21 +26,15 @@ from kubecourier.service.metrics import Series
 # neither happens with every event.
 TRIM_TO, RESUME_AT = 0.75, 0.9
 LEAST_GAIN = 0.05
-# How long a writer waits for the relay to make room, before it gives up its list or watch.
-PATIENCE, POLL = 2.0, 0.1
+# How long a writer waits for the relay to make room, before the trigger counts as full.
+PATIENCE, POLL, POLL_WHEN_FULL = 2.0, 0.1, 1.0
 # A log without events is rewritten once its outdated notes outweigh the live ones, and this.
 WASTE_BYTES = 256 << 10
-
-
-class Full(TriggerError):
-    def __init__(self, limit: int) -> None:
-        super().__init__(
-            Reason.BACKLOG_FULL,
-            f"--max-bytes ({format_size(limit)}) is filled by dead letters, and by all that was "
-            "stored since the oldest event that waits or is being replayed. The watch is paused, "
-            "and catches up when there is room. Mend the function, or see kubecourier status, "
-            "skip, dead drop and replay --cancel",
-        )
+FULL = (
+    "--max-bytes ({}) is filled by dead letters, and by all that was stored since the oldest event "
+    "that waits or is being replayed. The watch is paused, and catches up when there is room. "
+    "Mend the function, or see kubecourier status, skip, dead drop and replay --cancel"
+)
 
 
 class _Cut(NamedTuple):
@@ -51,24 +46,26 @@ class _Cut(NamedTuple):
 
 class Trimmer:
     def __init__(
-        self, context: Context, writer: LogWriter, series: Series, *, delivered: bool
+        self, settings: Settings, catalog: Catalog, writer: LogWriter, *, delivered: bool
     ) -> None:
         """With `delivered`, stored counts as delivered."""
         self.writing = asyncio.Lock()  # held by whoever appends, from reading the index on
-        self._context = context
+        self.full = Problem(Reason.BACKLOG_FULL.value, FULL.format(format_size(settings.max_bytes)))
+        self._catalog = catalog
+        self._retention = settings.retention
         self._writer = writer
         self._log = writer.log
         self._uid = writer.log.info.trigger.uid
         self._delivered = delivered
-        self._limit = context.settings.max_bytes
+        self._limit = settings.max_bytes
         self._trimming = asyncio.Lock()
         self._trimmed = 0  # bytes that the log has lost at its beginning
         self._letters = 0
         self._report: Report | None = None  # as of when the dead letters were measured
         self._fruitless = (0, 0)  # the floor and the log's end, when a trim was last not worth it
-        series.of(LOG_BYTES).set_function(lambda: self.usage)
 
-    async def start(self) -> None:
+    async def start(self, series: Series) -> None:
+        series.of(LOG_BYTES).set_function(lambda: self.usage)
         first = (await self._log.state()).first_seq
         if first > 1:
             async with aclosing(self._log.scan(first, self._writer.index.end.seq)) as records:
@@ -82,22 +79,27 @@ class Trimmer:
         return self._history + self._letters
 
     @property
-    def suspect(self) -> bool:
+    def may_be_full(self) -> bool:
         """Whether `make_room` must come before the next record."""
-        report = self._context.catalog.reports.get(self._uid)
+        report = self._catalog.reports.get(self._uid)
         return self.usage >= self._limit or report is not self._report
 
-    async def make_room(self) -> None:
-        """Raise Full if there is none for a while."""
+    async def make_room(self) -> bool:
+        """Return False if there is none for a while."""
         await self._measure_letters()
         if self.usage >= self._limit:
             deadline = time.monotonic() + PATIENCE
-            while not await self.has_room():
+            while not await self._has_room():
                 if time.monotonic() > deadline:
-                    raise Full(self._limit)
+                    return False
                 await asyncio.sleep(POLL)
+        return True
 
-    async def has_room(self) -> bool:
+    async def await_room(self) -> None:
+        while not await self._has_room():  # noqa: ASYNC110
+            await asyncio.sleep(POLL_WHEN_FULL)
+
+    async def _has_room(self) -> bool:
         await self._measure_letters()
         async with self._trimming:
             floor = await self._floor()
@@ -113,7 +115,7 @@ class Trimmer:
 
     async def run(self) -> None:
         """Remove what is older than the retention."""
-        retention, index = self._context.settings.retention, self._writer.index
+        retention, index = self._retention, self._writer.index
         while True:
             await asyncio.sleep(min(max(retention / 10, 1), 3600) * random.uniform(0.5, 1))
             async with self._trimming:
@@ -131,8 +133,8 @@ class Trimmer:
         return max(0, index.offset - self._trimmed - index.noted - index.snapshot_bytes)
 
     async def _measure_letters(self) -> None:
-        self._report = self._context.catalog.reports.get(self._uid)
-        self._letters = (await Letters(self._context.broker, self._uid).state()).bytes
+        self._report = self._catalog.reports.get(self._uid)
+        self._letters = (await Letters(self._catalog.broker, self._uid).state()).bytes
 
     async def _end(self) -> Position:
         async with self.writing:
@@ -143,7 +145,7 @@ class Trimmer:
         """Return the first sequence that the relay may still need."""
         end = await self._end()
         floors = [end.seq + 1]
-        tables = self._context.catalog.tables
+        tables = self._catalog.tables
         progress, _ = await tables.progress.get(self._uid)
         control, _ = await tables.controls.get(self._uid)
         live = live_cursor(self._log, progress)

@@ -1,4 +1,4 @@
-"""Serves one trigger, for as long as this bridge owns it.
+"""Fills one trigger's log, for as long as this bridge owns the trigger and its spec stands.
 
 A worker is crash-only. It can be cancelled anywhere, and after any trouble with NATS it does what
 a new process would: it reads the log again and opens a new epoch.
@@ -6,259 +6,114 @@ a new process would: it reads the log again and opens a new epoch.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, suppress
 
 from msgspec.structs import replace
 
-from kubecourier.bridge import metrics
-from kubecourier.bridge.api import ApiError
-from kubecourier.bridge.conditions import Conditions, Verdict
-from kubecourier.bridge.context import Context
-from kubecourier.bridge.recorder import Recorder
-from kubecourier.bridge.roster import Trigger
-from kubecourier.bridge.trimmer import Full, Trimmer
-from kubecourier.bridge.watcher import Watcher
-from kubecourier.broker.errors import BrokerError, Conflict, StreamMissing
-from kubecourier.broker.log import Log
+from kubecourier.bridge.diff import Birth, Diff
+from kubecourier.bridge.intake import Intake
+from kubecourier.bridge.recorder import LastStates, Recorder
+from kubecourier.bridge.scopes import Scopes
+from kubecourier.bridge.settings import Settings
+from kubecourier.bridge.status import Status
+from kubecourier.bridge.takeover import Takeover
+from kubecourier.bridge.trimmer import Trimmer
+from kubecourier.broker.catalog import Catalog
+from kubecourier.broker.errors import BrokerError, Conflict
 from kubecourier.broker.writer import LogWriter
-from kubecourier.cel.specs import read_spec
+from kubecourier.kube.api import ApiError
+from kubecourier.kube.discovery import Resource
+from kubecourier.kube.reflector import STEADY
+from kubecourier.kube.reflectors import Reflectors
 from kubecourier.schemas.backoff import Backoff
-from kubecourier.schemas.conditions import Problem, Reason, TriggerError
+from kubecourier.schemas.conditions import InvalidSpec, Reason, TriggerError
 from kubecourier.schemas.kinds import KINDS
-from kubecourier.schemas.state import TriggerRecord
-from kubecourier.schemas.triggers import Spec
-from kubecourier.service.logs import logger
-from kubecourier.service.metrics import Series
-from kubecourier.service.tasks import alongside, problem_of, wait
+from kubecourier.schemas.triggers import Scope, Spec
+from kubecourier.service import tracing
+from kubecourier.service.cache import Cache
+from kubecourier.service.tasks import alongside, as_trigger_error
 
-STARTING = Problem(Reason.STARTING.value, "the first list of its scope has not ended")
-# A watch that breaks once is opened again, and nobody need hear of it.
-PASSING = (Reason.API_UNAVAILABLE, Reason.BROKER_UNAVAILABLE)
-# Earlier failures are forgotten once a watch has lasted this long.
-STEADY = 3.0
-AWAIT_ROOM = 1.0
-WARNING_LIFE = 3600.0
+# How many failures in a row are tried again without anyone hearing of them.
+TOLERATED = {Reason.API_UNAVAILABLE: 1, Reason.BROKER_UNAVAILABLE: 1}
+TOLERATED_CONFLICTS = 2  # two bridges overlap for a moment at each handover
 
 
-class Worker:
-    def __init__(self, context: Context, trigger: Trigger) -> None:
-        self._context = context
-        self._trigger = trigger
-        self._ref = trigger.ref
-        self._rivals = self._rival_uids()
-        self._series = Series(trigger.ref)
-        self._verdict: Verdict | None = None  # None until something is known
-        self._conditions = Conditions(context, trigger.ref, lambda: self._verdict)
-        self._claimed: TriggerRecord | None = None
-        self._targeted = True
-        self._warning, self._warned = "", 0.0
-        self._backoff = Backoff()
-        self._subscribed_since: float | None = None
-        self._outdated = asyncio.Event()
-        self._record_stale = asyncio.Event()
+class Workers:
+    """Has no state of any one trigger: `run` is called once for each."""
 
-    async def run(self) -> None:
-        try:
-            async with alongside(self._conditions.run(), self._keep_record()):
-                while True:
-                    self._outdated.clear()
-                    async with alongside(self._persist()):
-                        await self._outdated.wait()
-                    self._backoff.reset()
-        finally:
-            self._series.remove()
+    def __init__(
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        takeover: Takeover,
+        scopes: Scopes,
+        reflectors: Reflectors,
+    ) -> None:
+        self._settings = settings
+        self._catalog = catalog
+        self._takeover = takeover
+        self._scopes = scopes
+        self._reflectors = reflectors
+        self._last_states: LastStates = Cache(16 << 20)
+        self._tracer = tracing.from_environment("kubecourier-bridge")
 
-    def notice(self, trigger: Trigger) -> None:
-        """Hear that something about the trigger may have changed, in Kubernetes or in NATS."""
-        rivals = self._rival_uids()
-        if not trigger.same_spec(self._trigger) or rivals != self._rivals:
-            self._trigger, self._rivals, self._warning = trigger, rivals, ""
-            self._outdated.set()
-        self._conditions.stale.set()
-        self._record_stale.set()
-
-    async def _persist(self) -> None:
+    async def run(self, status: Status) -> None:
+        backoff = Backoff()
         while True:
             try:
-                async with self._open() as (spec, writer):
-                    await self._serve(spec, writer)
+                async with AsyncExitStack() as stack:
+                    with self._expected(status):
+                        spec, writer = await stack.enter_async_context(self._takeover.open(status))
+                    await self._serve(status, spec, writer, backoff)
             except Exception as error:
-                await self._recover_from(error)
+                await self._recover_from(error, status, backoff)
 
-    @asynccontextmanager
-    async def _open(self) -> AsyncIterator[tuple[Spec, LogWriter]]:
-        """Take over the trigger's record and log.
+    def _expected(self, status: Status) -> ExitStack:
+        """Have a list of the trigger's scope wait until its log is open."""
+        stack = ExitStack()
+        with suppress(TriggerError):
+            spec = KINDS[status.ref.kind].parse(status.trigger.manifest)
+            stack.enter_context(self._reflectors.expect(spec.scope))
+        return stack
 
-        Both are read before the trigger is, and written on condition that they have not changed
-        since. So a replica that was frozen cannot bring an old spec back.
-        """
-        context, uid = self._context, self._ref.uid
-        tables, self._claimed = context.catalog.tables, None
-        async with AsyncExitStack() as stack:
-            async with context.openings.take():
-                try:
-                    await tables.catalog.check()
-                except StreamMissing:  # NATS has only just come up, or come back empty
-                    await tables.create(context.settings.stream_replicas)
-                if refusal := context.catalog.refused.get(uid):
-                    raise TriggerError(Reason.NEWER_FORMAT, refusal.message)
-                found, revision = await tables.triggers.get(uid)
-                try:
-                    opened = await Log.open(context.broker, uid)
-                    end = (await opened.state()).last_seq
-                except StreamMissing:
-                    end = 0
-                await self._refresh()
+    async def _serve(self, status: Status, spec: Spec, writer: LogWriter, backoff: Backoff) -> None:
+        def new_diff(scope: Scope, resource: Resource) -> Diff:
+            birth = Birth(status.trigger.created, status.trigger.version)
+            cluster = self._settings.cluster_name
+            return Diff(writer.index, replace(spec, scope=scope), resource, birth, cluster)
 
-                async def claim(**changes: object) -> None:
-                    nonlocal found, revision
-                    known = found or TriggerRecord(ref=self._ref, problem=STARTING)
-                    record = replace(known, deleted=None, **changes)
-                    if record != found:
-                        found, revision = record, await tables.triggers.put(uid, record, revision)
-
-                try:
-                    spec = self._parse()
-                except TriggerError as error:
-                    await claim(problem=error.problem)
-                    self._claimed = found
-                    raise
-                await claim(spec=spec)  # before the log, so that no log is ever without a record
-                opened = await Log.ensure(
-                    context.broker, self._ref, context.settings.stream_replicas
-                )
-                index = await opened.index(end)
-                await claim(log=opened.id)
-                writer = await stack.enter_async_context(LogWriter.open(opened, index, end))
-                self._claimed = found
-            yield spec, writer
-
-    async def _refresh(self) -> None:
-        trigger = await self._context.roster.fetch(self._ref)
-        if trigger is None:
-            self._context.roster.drop(self._ref.uid)
-            await asyncio.Future()  # for the cancellation that follows
-        else:
-            self._trigger = trigger
-
-    def _parse(self) -> Spec:
-        def seniority(trigger: Trigger) -> tuple[str, bool, int, str]:
-            # Creation times count whole seconds. Within one, whoever began first goes on.
-            record = self._context.catalog.triggers.get(trigger.ref.uid)
-            version = trigger.version
-            return trigger.created, not (record and record.log), len(version), version
-
-        for rival in self._context.roster.namesakes(self._ref):
-            if seniority(rival) < seniority(self._trigger):
-                raise TriggerError(
-                    Reason.NAME_CONFLICT,
-                    f"an older {rival.ref.kind} has this name: delete one of them",
-                )
-        spec = read_spec(KINDS[self._ref.kind], self._trigger.manifest)
-        self._targeted = spec.target is not None
-        return spec
-
-    async def _serve(self, spec: Spec, writer: LogWriter) -> None:
-        async def guard() -> None:
+        async def raise_failure() -> None:
             await writer.failed.wait()
-            await writer.flush()  # raises the cause
+            await writer.flush()
 
-        context, series = self._context, self._series
-        trimmer = Trimmer(context, writer, series, delivered=spec.target is None)
-        await trimmer.start()
-        recorder = Recorder(context, spec, writer, trimmer, series, self._warn)
-        watcher = Watcher(context, self._trigger, spec, recorder, series.of(metrics.RELISTS))
-        async with alongside(guard(), trimmer.run()):
+        trimmer = Trimmer(self._settings, self._catalog, writer, delivered=spec.target is None)
+        await trimmer.start(status.series)
+        recorder = Recorder(spec, writer, trimmer, status, self._last_states, self._tracer)
+        intake = Intake(self._scopes, self._reflectors, recorder, status, new_diff)
+        async with alongside(raise_failure(), trimmer.run()):
             while True:
                 try:
-                    await watcher.run(self._subscribed)
+                    await intake.run(spec.scope)
                 except BrokerError:
                     raise
-                except Full as full:
-                    self._show(full.problem)
-                    while not await trimmer.has_room():  # noqa: ASYNC110
-                        await asyncio.sleep(AWAIT_ROOM)
                 except TriggerError as error:
-                    await self._recover_from(error)
+                    await self._recover_from(error, status, backoff)
 
-    async def _recover_from(self, error: Exception) -> None:
-        since, self._subscribed_since = self._subscribed_since, None
+    async def _recover_from(self, cause: Exception, status: Status, backoff: Backoff) -> None:
+        since, status.subscribed_since = status.subscribed_since, None
         if since and time.monotonic() - since > STEADY:
-            self._backoff.reset()
-        problem = problem_of(error, self._ref)
-        tolerated = 2 if isinstance(error, Conflict) else problem.reason in PASSING
-        if self._backoff.failures >= tolerated:
-            self._show(problem)
-        pause = self._backoff.next()
-        if isinstance(error, BrokerError) and self._backoff.failures > tolerated:
-            await self._context.broker.pause(pause)
-        elif problem.reason == Reason.INVALID_SPEC and not isinstance(error, ApiError):
-            await asyncio.sleep(3 * pause)  # a change of the spec ends this wait
+            backoff.reset()
+        error = as_trigger_error(cause, status.ref)
+        conflict = isinstance(error, Conflict)
+        shown = backoff.failures >= (
+            TOLERATED_CONFLICTS if conflict else TOLERATED.get(error.reason, 0)
+        )
+        if shown:
+            status.show(error.problem)
+        pause = backoff.next()
+        if isinstance(error, BrokerError) and shown:
+            await self._catalog.broker.pause(pause)
+        elif isinstance(error, InvalidSpec):
+            await asyncio.sleep(3 * pause)  # an edit of the spec ends this wait
         else:
             await asyncio.sleep(max(pause, error.retry_after if isinstance(error, ApiError) else 0))
-
-    def _subscribed(self) -> None:
-        now = time.monotonic()
-        self._subscribed_since = self._subscribed_since or now
-        if now - self._warned > WARNING_LIFE:
-            self._warning = ""
-        self._show(None)
-
-    def _warn(self, warning: str) -> None:
-        self._warning, self._warned = self._warning or warning, time.monotonic()
-
-    def _show(self, problem: Problem | None) -> None:
-        before = self._verdict
-        self._verdict = Verdict(self._trigger.generation, problem, self._warning, self._targeted)
-        if self._verdict == before:
-            return
-        if problem is None and (before is None or before.problem):
-            logger.info("watching", trigger=str(self._ref))
-        elif problem and not (
-            before and before.problem and before.problem.reason == problem.reason
-        ):
-            logger.warning(
-                "not watching", trigger=str(self._ref), reason=problem.reason, cause=problem.message
-            )
-        if (
-            problem is None or problem.reason != Reason.NAME_CONFLICT
-        ):  # else the series is another's
-            self._series.of(metrics.TRIGGER_READY).set(problem is None)
-        self._conditions.stale.set()
-        self._record_stale.set()
-
-    async def _keep_record(self) -> None:
-        """Keep the verdict in the trigger's record, and start anew if the rest of it is lost."""
-        catalog, uid, backoff = self._context.catalog, self._ref.uid, Backoff()
-
-        def lost(record: TriggerRecord | None) -> bool:
-            ours = self._claimed
-            return ours is not None and (
-                record is None
-                or replace(record, problem=ours.problem, warning=ours.warning) != ours
-            )
-
-        def judged(record: TriggerRecord | None) -> TriggerRecord | None:
-            if record is None or self._verdict is None or lost(record):
-                return record
-            return replace(record, problem=self._verdict.problem, warning=self._verdict.warning)
-
-        while True:
-            await wait(self._record_stale, None)
-            mirrored = catalog.triggers.get(uid)
-            if judged(mirrored) == mirrored and not lost(mirrored):
-                continue
-            try:
-                if lost(await catalog.tables.triggers.update(uid, judged)):
-                    self._outdated.set()
-                    await asyncio.sleep(backoff.next())  # another replica may be insisting
-                else:
-                    backoff.reset()
-                    await asyncio.sleep(0.1)
-            except TriggerError:
-                await self._context.broker.pause(backoff.next())
-                self._record_stale.set()
-
-    def _rival_uids(self) -> list[str]:
-        return [rival.ref.uid for rival in self._context.roster.namesakes(self._ref)]

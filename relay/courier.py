@@ -148,7 +148,7 @@ class Courier:
             function=function,
         )
         letters = Letters(self._context.broker, self._log.info.trigger.uid)
-        await self._insist(lambda: letters.bury(letter, self._log.replicas))
+        await self._insist(lambda: letters.store(letter, self._log.replicas))
         self.buried += 1
         logger.warning("dead letter", trigger=self._trigger, id=letter.id, cause=letter.error)
 

@@ -22,9 +22,8 @@ from kubecourier.service import tracing
 from kubecourier.service.health import Health
 from kubecourier.service.logs import logger
 from kubecourier.service.runtime import CannotStart, serving
-from kubecourier.service.tasks import Crew, Pending, alongside
+from kubecourier.service.tasks import WorkerGroup, WorkQueue, alongside
 
-EVERY_TRIGGER = ""
 REREAD_ENDPOINTS = 1.0
 
 
@@ -56,19 +55,19 @@ class Relay:
             taking=False,
         )
         self._health = health
-        self._pending = Pending()
-        self._crew: Crew[Worker] = Crew(group, self._pending.add)
+        self._pending = WorkQueue()
+        self._workers: WorkerGroup[Worker] = WorkerGroup(group, self._pending.add)
         self._context = Context(
             settings=settings,
             me=me.id,
             broker=broker,
             catalog=Catalog(broker, self._pending.add),
-            members=Members(broker, me, self._review_all),
+            members=Members(broker, me, self._pending.add_everything),
             outlets=outlets,
             stalls=Stalls(health.check("progress", at_first="")),
             tracer=tracing.from_environment("kubecourier-relay"),
         )
-        health.changed = self._review_all
+        health.changed = self._pending.add_everything
 
     async def run(self, stop: asyncio.Event) -> None:
         context, health = self._context, self._health
@@ -82,45 +81,42 @@ class Relay:
                 await stop.wait()
             # Others hear at once that the triggers are theirs, and wait for each to be let go.
             context.members.describe(taking=False, trouble="stopping")
-            for worker in self._crew.workers.values():
+            for worker in self._workers.workers.values():
                 worker.stop.set()
-            await self._crew.end(context.settings.drain_timeout + LAST_COMMIT_TIMEOUT)
+            await self._workers.end(context.settings.drain_timeout + LAST_COMMIT_TIMEOUT)
             await context.members.leave()
-
-    def _review_all(self) -> None:
-        self._pending.add(EVERY_TRIGGER)
 
     async def _assign(self) -> None:
         context, taking = self._context, False
         while True:
-            uids = await self._pending.take()
-            if EVERY_TRIGGER in uids:
+            uids, everything = await self._pending.take()
+            if everything:
                 # Trouble with NATS is no reason to let go: it either passes, or ends the heartbeat.
                 taking = taking or self._health.passes("catalog")
                 context.members.describe(
                     taking=taking, trouble=self._health.trouble, stalled=context.stalls.cause
                 )
-                uids.update(context.catalog.triggers, self._crew.workers)
+                uids.update(context.catalog.triggers, self._workers.workers)
             for uid in uids:
                 self._review(uid)
 
     def _review(self, uid: str) -> None:
-        context, worker = self._context, self._crew.workers.get(uid)
+        context, worker = self._context, self._workers.workers.get(uid)
         record, control = context.catalog.triggers.get(uid), context.catalog.controls.get(uid)
         if refusal := context.catalog.refused.get(uid):
             logger.warning("not delivering", reason=refusal.reason, cause=refusal.message)
         if refusal or not record or not record.spec or not record.log or record.deleted:
             if worker:
-                self._crew.cancel(uid)
+                self._workers.cancel(uid)
             return
         work = record.spec.target or (control and control.jobs)
         wanted = work and context.members.mine(record.ref)
         if worker is None:
             if wanted:
                 worker = Worker(context, record.ref, record.log, record.spec)
-                self._crew.start(uid, worker, worker.run())
+                self._workers.start(uid, worker, worker.run())
         elif worker.log_id != record.log:
-            self._crew.cancel(uid)
+            self._workers.cancel(uid)
         elif wanted:
             worker.notice(record.spec)
         else:
@@ -133,7 +129,7 @@ class Relay:
             try:
                 if self._context.outlets.endpoints.refresh():
                     logger.info("read the endpoints")
-                    self._review_all()
+                    self._pending.add_everything()
                 report(fault := "")
             except EndpointsError as error:
                 if not self._health.passes("endpoints"):

@@ -25,7 +25,7 @@ from kubecourier.schemas.records import Position
 from kubecourier.schemas.state import Control, Cursor, Progress, Report
 from kubecourier.schemas.triggers import Ref, Spec
 from kubecourier.service.logs import logger
-from kubecourier.service.tasks import alongside, problem_of, wait
+from kubecourier.service.tasks import alongside, as_trigger_error, wait
 
 # Beyond the drain itself, for the last owner's commit.
 HANDOVER_GRACE = 5.0
@@ -115,7 +115,7 @@ class Worker:
         return self._context.catalog.controls.get(self._trigger.uid, Control())
 
     async def _recover_from(self, error: Exception) -> None:
-        problem = problem_of(error, self._trigger)
+        problem = as_trigger_error(error, self._trigger).problem
         logger.debug("starting over", trigger=str(self._trigger), cause=problem.message)
         if self._backoff.failures > 2 or not isinstance(error, BrokerError):
             known = self._context.catalog.reports.get(self._trigger.uid, Report())

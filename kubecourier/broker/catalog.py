@@ -25,7 +25,7 @@ class Catalog:
         self.controls: dict[str, Control] = {}
         self.reports: dict[str, Report] = {}
         self.refused: dict[str, Problem] = {}  # triggers with a record of a newer release
-        self._broker = broker
+        self.broker = broker
         self._changed = changed
         self._refusals: dict[tuple[str, str], Problem] = {}
         self._copies: dict[str, tuple[Table[Any], dict[str, Any]]] = {
@@ -66,11 +66,11 @@ class Catalog:
                 report("")
                 await asyncio.sleep(CREATION_POLL_INTERVAL)
             except TriggerError as error:
-                if not self._broker.connected:
+                if not self.broker.connected:
                     report(None)  # the broker's own health check reports the cause
                 elif backoff.failures or not isinstance(error, ConsumerLost):
                     report(str(error))
-                await self._broker.pause(backoff.next())
+                await self.broker.pause(backoff.next())
 
     async def _follow(self, report: Callable[[str], None], backoff: Backoff) -> None:
         async with self.tables.catalog.consumer() as consumer:

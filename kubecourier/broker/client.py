@@ -82,7 +82,7 @@ class Broker:
                 else:
                     report("")
                     backoff.reset()
-                    await connection.watch_over()
+                    await connection.wait_until_lost()
                     self._trouble = str(connection.error())
                     await self._disconnect()
                 report(self._trouble)
@@ -99,6 +99,11 @@ class Broker:
     @property
     def connected(self) -> bool:
         return self._connection is not None and not self._connection.lost.is_set()
+
+    @property
+    def trouble(self) -> str:
+        """Why there is no connection, when there is none."""
+        return str(self._connection.error()) if self._connection else self._trouble
 
     async def pause(self, seconds: float) -> None:
         """Wait before a retry.

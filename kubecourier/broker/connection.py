@@ -148,7 +148,7 @@ class Connection:
         with suppress(nats.errors.Error):
             await self._client.stop_receiving(subscription)
 
-    async def watch_over(self) -> None:
+    async def wait_until_lost(self) -> None:
         """Return once the connection is lost. Pings detect one that died without being closed."""
         while not self.lost.is_set():
             try:

@@ -28,7 +28,7 @@ class Letters:
         self._subject = broker.names.dead(uid)
         self._heads = f"{self._subject}.*.head"
 
-    async def bury(self, letter: Letter, replicas: int) -> None:
+    async def store(self, letter: Letter, replicas: int) -> None:
         """Store a dead letter. `letter.event` must include its bodies."""
         info = await self.stream.ensure(
             versions.encode("dead letters"),

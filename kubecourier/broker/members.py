@@ -43,7 +43,7 @@ def owner(members: Iterable[Member], role: str, trigger: Ref) -> Member | None:
     return max(candidates, key=lambda m: (blake2b(f"{m.name} {trigger}".encode()).digest(), m.id))
 
 
-async def census(broker: Broker) -> list[Member]:
+async def list_members(broker: Broker) -> list[Member]:
     """Return the replicas that answer a roll call."""
     members = Members(broker, None, lambda: None)
     connection = broker.connection

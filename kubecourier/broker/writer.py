@@ -43,7 +43,7 @@ SHARED_BYTES = 4 << 20
 # The oldest NATS release that was seen to keep a stream's replicas identical. On 2.9, a node that
 # restarts can store a record that was refused for arriving out of order. So with a replicated log
 # on an older release, each record is confirmed before the next one is sent.
-SOUND_REPLICAS = (2, 10, 29)
+SAFE_REPLICAS_VERSION = (2, 10, 29)
 
 
 class LogWriter:
@@ -52,7 +52,7 @@ class LogWriter:
         self.index = index
         self._connection = log.stream.broker.connection
         self._max_body = self._connection.max_payload - HEADER_ROOM
-        can_pipeline = log.replicas == 1 or self._connection.version >= SOUND_REPLICAS
+        can_pipeline = log.replicas == 1 or self._connection.version >= SAFE_REPLICAS_VERSION
         self._depth = PIPELINE if can_pipeline else 1
         self._epoch = secrets.token_hex(6)
         self._sent = last_seq

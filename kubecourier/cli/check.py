@@ -7,12 +7,12 @@ import click
 from rich.console import RenderableType
 from rich.table import Column, Table
 
-from kubecourier.bridge.api import Api
 from kubecourier.cli import arguments, terminal
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.kube import with_api
 from kubecourier.cli.options import Parsed
 from kubecourier.cli.terminal import count, text
+from kubecourier.kube.api import Api
 from kubecourier.operations import cluster
 from kubecourier.operations.migration import Checker, Checkup, Note
 

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
-from kubecourier.bridge.api import Api
-from kubecourier.bridge.credentials import BadKubeconfig
 from kubecourier.cli.arguments import Place, place_options
 from kubecourier.cli.running import AsyncCommand, run
+from kubecourier.kube.api import Api
+from kubecourier.kube.credentials import BadKubeconfig
 from kubecourier.operations.errors import OperationError
 
 # A person is waiting, and can try again.

@@ -12,12 +12,12 @@ import click
 import yaml
 from rich.text import Text
 
-from kubecourier.bridge.api import Api, ApiError
 from kubecourier.cel.specs import read_spec
 from kubecourier.cli import arguments, options, terminal, watch_create
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.kube import with_api
 from kubecourier.cli.options import Parsed
+from kubecourier.kube.api import Api, ApiError
 from kubecourier.operations import cluster
 from kubecourier.operations.errors import OperationError, UnknownTrigger
 from kubecourier.schemas.conditions import TriggerError

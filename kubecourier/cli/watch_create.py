@@ -5,11 +5,11 @@ from typing import Any, get_args
 import click
 import yaml
 
-from kubecourier.bridge.api import ApiError
 from kubecourier.cli import arguments, kube, terminal
 from kubecourier.cli.arguments import TEXT, Place, place_options
 from kubecourier.cli.options import Parsed
 from kubecourier.cli.running import run
+from kubecourier.kube.api import ApiError
 from kubecourier.operations import cluster, resources
 from kubecourier.operations.drafts import Draft, parse_selector
 from kubecourier.operations.errors import OperationError

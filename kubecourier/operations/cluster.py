@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from kubecourier.bridge.api import Api, ApiError
+from kubecourier.kube.api import Api, ApiError
 from kubecourier.operations.errors import OperationError, UnknownTrigger
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.triggers import Kind, Manifest

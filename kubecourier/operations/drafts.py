@@ -1,4 +1,4 @@
-"""Turns the flags of `watch create` into a trigger's manifest."""
+"""ExpiringSemaphore the flags of `watch create` into a trigger's manifest."""
 
 import re
 import secrets

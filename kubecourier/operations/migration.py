@@ -8,10 +8,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from kubecourier.bridge.api import Api, ApiError, Params
-from kubecourier.bridge.discovery import Discovery
-from kubecourier.bridge.source import METADATA_ONLY
 from kubecourier.cel.specs import read_spec
+from kubecourier.kube.api import Api, ApiError, Params
+from kubecourier.kube.discovery import Discovery
+from kubecourier.kube.source import METADATA_ONLY
 from kubecourier.operations.cluster import name_of
 from kubecourier.schemas import fission
 from kubecourier.schemas.conditions import Reason, TriggerError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from kubecourier.bridge.api import Api
+from kubecourier.kube.api import Api
 from kubecourier.operations.errors import OperationError
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"

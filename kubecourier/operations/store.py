@@ -13,7 +13,7 @@ from kubecourier.broker.client import Broker
 from kubecourier.broker.errors import StreamMissing
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
-from kubecourier.broker.members import census, owner
+from kubecourier.broker.members import list_members, owner
 from kubecourier.broker.options import NatsOptions
 from kubecourier.operations.errors import OperationError, UnknownTrigger
 from kubecourier.schemas.conditions import Reason
@@ -115,10 +115,10 @@ class Store:
         return owner(await self.members(), "relay", trigger.ref) is not None
 
     async def members(self) -> list[Member]:
-        members = await census(self.broker)
+        members = await list_members(self.broker)
         if len({member.role for member in members}) < 2:
             # A busy replica can miss a roll call, and to call it dead sends an operator astray.
-            members = list({m.id: m for m in members + await census(self.broker)}.values())
+            members = list({m.id: m for m in members + await list_members(self.broker)}.values())
         return sorted(members, key=lambda member: (member.role, member.name))
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any, Generic, TypeVar
 
-from kubecourier.schemas.conditions import Problem, Reason, TriggerError
+from kubecourier.schemas.conditions import Reason, TriggerError
 from kubecourier.service.logs import logger
 
 W = TypeVar("W")
@@ -62,7 +62,7 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
     event.clear()
 
 
-class Turns:
+class ExpiringSemaphore:
     """A semaphore whose slots are released automatically after `lapse` seconds.
 
     A task that takes longer keeps running, but no longer makes the others wait.
@@ -83,7 +83,7 @@ class Turns:
             yield
 
 
-class Crew(Generic[W]):
+class WorkerGroup(Generic[W]):
     """The workers that run in a task group, at most one for each trigger's uid."""
 
     def __init__(self, group: asyncio.TaskGroup, ended: Callable[[str], None]) -> None:
@@ -103,7 +103,7 @@ class Crew(Generic[W]):
         self._tasks[uid].add_done_callback(end)
 
     def cancel(self, uid: str) -> None:
-        if uid not in self._cancelled:
+        if uid in self._tasks and uid not in self._cancelled:
             self._cancelled.add(uid)
             cancel(self._tasks[uid])
 
@@ -115,32 +115,39 @@ class Crew(Generic[W]):
             self.cancel(uid)
 
 
-class Pending:
-    """A work queue without duplicates, such as of triggers to check again, for one consumer."""
+class WorkQueue:
+    """The uids of the triggers to check again, without duplicates, for one consumer."""
 
     def __init__(self) -> None:
-        self._items: set[str] = set()
+        self._uids: set[str] = set()
+        self._everything = False
         self._wake = asyncio.Event()
 
-    def add(self, *items: str) -> None:
-        self._items.update(items)
+    def add(self, *uids: str) -> None:
+        self._uids.update(uids)
         self._wake.set()
 
-    async def take(self, timeout: float | None = None) -> set[str]:
+    def add_everything(self) -> None:
+        self._everything = True
+        self._wake.set()
+
+    async def take(self, timeout: float | None = None) -> tuple[set[str], bool]:
+        """Return the uids, and whether every trigger is to be checked."""
         await wait(self._wake, timeout)
-        items, self._items = self._items, set()
-        return items
+        taken = self._uids, self._everything
+        self._uids, self._everything = set(), False
+        return taken
 
 
-def problem_of(error: Exception, trigger: object) -> Problem:
-    """Turn an error into the problem that the trigger's conditions show.
+def as_trigger_error(error: Exception, about: object) -> TriggerError:
+    """Return the error that a trigger's conditions show.
 
-    An unexpected error is logged and reported too, so that a bug stops only this one trigger.
+    An unexpected error is logged and reported too, so that a bug stops only what it is `about`.
     """
     if isinstance(error, TriggerError):
-        return error.problem
-    logger.error("unexpected error", trigger=str(trigger), exc_info=error)
-    return Problem(
-        Reason.INTERNAL_ERROR.value,
+        return error
+    logger.error("unexpected error", trigger=str(about), exc_info=error)
+    return TriggerError(
+        Reason.INTERNAL_ERROR,
         f"a bug in kubecourier ({type(error).__name__}): please report it, with the log",
     )

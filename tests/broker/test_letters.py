@@ -35,7 +35,7 @@ async def test_there_are_none_before_the_first(letters):
 async def test_a_letter_over_max_payload_keeps_both_bodies(letters):
     chance = random.Random(1)
     buried = letter(1, chance.randbytes(1_400_000), chance.randbytes(1_300_000))
-    await letters.bury(buried, 1)
+    await letters.store(buried, 1)
     found = await letters.get("e-1")
     assert (found.attempts, found.status, found.event.body) == (2, 400, b"")
     assert await letters.event(found) == buried.event
@@ -50,14 +50,14 @@ async def test_a_letter_over_max_payload_keeps_both_bodies(letters):
 
 async def test_an_event_buried_twice_leaves_one_letter(letters):
     for seq in (1, 2, 1):
-        await letters.bury(letter(seq), 1)
+        await letters.store(letter(seq), 1)
     assert (await ids(letters), await letters.count()) == (["e-2", "e-1"], 2)
 
 
 async def test_an_id_is_only_ever_text(letters):
     aliased = letter(1, function="audit:live")
     for buried in (letter(1), aliased):
-        await letters.bury(buried, 1)
+        await letters.store(buried, 1)
     for id in ("*", ">", "e-1.head", "a b", ""):
         assert await letters.get(id) is None
         await letters.drop(id)
@@ -67,7 +67,7 @@ async def test_an_id_is_only_ever_text(letters):
 
 
 async def test_a_damaged_letter_is_passed_over_and_a_newer_one_refused(broker, letters):
-    await letters.bury(letter(1), 1)
+    await letters.store(letter(1), 1)
     subject = f"{broker.names.dead(TRIGGER.uid)}.e-2.head"
     await broker.store(subject, b"damaged")
     assert await ids(letters) == ["e-1"]
@@ -79,5 +79,5 @@ async def test_a_damaged_letter_is_passed_over_and_a_newer_one_refused(broker, l
 async def test_a_newer_stream_takes_no_letter(letters):
     await letters.stream.ensure(newer("dead letters"), 1)
     with pytest.raises(NewerFormat):
-        await letters.bury(letter(1), 1)
+        await letters.store(letter(1), 1)
     assert (await letters.state()).messages == 0

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from kubecourier.broker import members as membership
-from kubecourier.broker.members import Members, census, owner
+from kubecourier.broker.members import Members, list_members, owner
 from kubecourier.schemas.state import Member
 from tests.broker.helpers import TRIGGER, newer, running
 from tests.harness.proxy import TcpProxy
@@ -48,7 +48,7 @@ async def test_replicas_share_the_triggers_and_hand_them_over(connect, broker):
             await broker.connection.publish(f"{broker.names.members}.here", noise)
 
         async def both_answer():
-            return await census(broker) == [relay("a"), relay("b")]
+            return await list_members(broker) == [relay("a"), relay("b")]
 
         await eventually(both_answer)
         b.describe(taking=False, trouble="no router")

@@ -135,7 +135,7 @@ async def test_a_server_with_a_small_max_payload_takes_large_objects(connect):
 
 @pytest.mark.parametrize(("sound_from", "ahead"), [((99, 0, 0), 1), ((0, 0, 0), 5)])
 async def test_an_old_cluster_gets_one_record_at_a_time(log, monkeypatch, sound_from, ahead):
-    monkeypatch.setattr("kubecourier.broker.writer.SOUND_REPLICAS", sound_from)
+    monkeypatch.setattr("kubecourier.broker.writer.SAFE_REPLICAS_VERSION", sound_from)
     log.replicas, connection, unconfirmed = 3, log.stream.broker.connection, []
     async with writing(log) as writer:
         for key in "abcde":

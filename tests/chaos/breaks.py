@@ -9,11 +9,11 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from kubecourier.bridge.watcher import Watcher
+from kubecourier.bridge.diff import Diff
 from kubecourier.cli.main import main
 from kubecourier.relay.courier import Courier
 from kubecourier.relay.lanes import Lanes, Stage
-from kubecourier.schemas.records import Chain, Resume
+from kubecourier.schemas.records import Chain
 from kubecourier.schemas.state import Hole
 from tests.chaos.stalls import STALL_LIMIT
 
@@ -38,15 +38,15 @@ def commit_before_post():
 
 def skip_comparison():
     """After a 410 the bridge takes the new list's version, and ignores its objects."""
-    real_list = Watcher._list
+    real_listed = Diff.listed
 
-    async def _list(self, scope, source, first):
+    def listed(self, objects):
         if self._index.settled:
-            await self._recorder.note(Resume(first.version))
-        else:
-            await real_list(self, scope, source, first)
+            self._unlisted.clear()
+            return ()
+        return real_listed(self, objects)
 
-    return {Watcher: _list}
+    return {Diff: listed}
 
 
 def ignore_epochs():

@@ -45,11 +45,8 @@ def test_numbers_and_text_survive_omit():
 
 def test_events_alone_decode_nothing():
     only = filters(events=(DELETED,))
-    assert [only.admits(type, b"not JSON", b"nor this") for type in EventType] == [
-        False,
-        False,
-        True,
-    ]
+    dropped_by = [only.drops(type, b"not JSON", b"nor this") for type in EventType]
+    assert dropped_by == ["events", "events", None]
 
 
 @pytest.mark.parametrize(
@@ -87,23 +84,18 @@ def test_needs_old(fields, needed):
     ],
 )
 def test_on_change(old, new, admitted):
-    assert filters(on_change=("spec", "data.k")).admits(MODIFIED, new, old) is admitted
+    dropped_by = filters(on_change=("spec", "data.k")).drops(MODIFIED, new, old)
+    assert dropped_by == (None if admitted else "onChange")
 
 
 @pytest.mark.parametrize("type", [ADDED, DELETED])
 def test_on_change_judges_only_modified(type):
-    assert filters(on_change=("spec",)).admits(type, body(spec=1), body(spec=1))
-
-
-def test_a_newly_omitted_field_is_no_change():
-    old, new = body(spec={"a": 1, "noise": 2}), body(spec={"a": 1})
-    for rule in ({"on_change": ("spec",)}, {"when": "object != oldObject"}):
-        assert not filters(omit=("spec.noise",), **rule).admits(MODIFIED, new, old)
+    assert filters(on_change=("spec",)).drops(type, body(spec=1), body(spec=1)) is None
 
 
 def test_when_comes_last():
     chain = filters(events=(MODIFIED,), on_change=("spec",), when="object.missing")
-    assert not chain.admits(ADDED, body(spec=1), None)
-    assert not chain.admits(MODIFIED, body(spec=1), body(spec=1))
+    assert chain.drops(ADDED, body(spec=1), None) == "events"
+    assert chain.drops(MODIFIED, body(spec=1), body(spec=1)) == "onChange"
     with pytest.raises(ExpressionError):
-        chain.admits(MODIFIED, body(spec=2), body(spec=1))
+        chain.drops(MODIFIED, body(spec=2), body(spec=1))

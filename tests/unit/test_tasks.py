@@ -2,7 +2,7 @@ import asyncio
 from contextlib import suppress
 
 from kubecourier.service import tasks
-from kubecourier.service.tasks import Crew, alongside
+from kubecourier.service.tasks import WorkerGroup, alongside
 
 
 async def test_a_worker_ends_even_if_an_error_takes_the_place_of_its_cancellation(monkeypatch):
@@ -24,7 +24,7 @@ async def test_a_worker_ends_even_if_an_error_takes_the_place_of_its_cancellatio
     monkeypatch.setattr(tasks, "CANCEL_AGAIN", 0.01)
     started, failures, ended = asyncio.Event(), [], []
     async with asyncio.timeout(10), asyncio.TaskGroup() as group:
-        crew = Crew(group, ended.append)
+        crew = WorkerGroup(group, ended.append)
         crew.start("uid", None, worker())
         await started.wait()
         await crew.end()

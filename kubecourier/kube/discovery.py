@@ -3,13 +3,13 @@
 import asyncio
 import difflib
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
 
-from kubecourier.bridge.api import Api, ApiError
+from kubecourier.kube.api import Api, ApiError
 from kubecourier.schemas.conditions import InvalidSpec, Reason, TriggerError
 from kubecourier.schemas.triggers import Scope
 
@@ -54,7 +54,7 @@ class _Resources(Struct):
 class Discovery:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._cache: dict[str, bytes | ApiError] = {}
+        self._cache: dict[str, dict[str, Any] | ApiError] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def resolve(self, scope: Scope) -> Resource:
@@ -91,13 +91,16 @@ class Discovery:
         async with self._locks.setdefault(path, asyncio.Lock()):
             if (answer := self._cache.get(path)) is None:
                 try:
-                    answer = await self._api.get(path)
+                    answer = await self._api.json("GET", path)
                 except ApiError as error:
                     answer = error
                 self._cache[path] = answer
                 asyncio.get_running_loop().call_later(CACHE_LIFE, self._cache.pop, path)
         if not isinstance(answer, ApiError):
-            return msgspec.json.decode(answer, type=type)
+            try:
+                return msgspec.convert(answer, type)
+            except msgspec.ValidationError as error:  # an aggregated API server's own answer
+                raise ApiError(502, f"its description of {path} is wrong: {error}") from None
         if answer.status == 404:
             return None
         raise ApiError(answer.status, answer.detail, answer.retry_after)

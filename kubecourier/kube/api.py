@@ -13,10 +13,11 @@ import msgspec
 from msgspec import Struct
 
 from kubecourier import __version__
-from kubecourier.bridge import credentials
-from kubecourier.bridge.credentials import BadKubeconfig, Credentials
+from kubecourier.kube import credentials
+from kubecourier.kube.credentials import BadKubeconfig, Credentials
 from kubecourier.schemas.conditions import Reason, TriggerError
-from kubecourier.service.tasks import Turns
+from kubecourier.schemas.nesting import decode_any_depth
+from kubecourier.service.tasks import ExpiringSemaphore
 
 Params: TypeAlias = Mapping[str, str | int]
 
@@ -26,6 +27,8 @@ CREDENTIALS_LIFE = 300.0
 LONGEST_RETRY_AFTER = 30.0
 # A thousand triggers that start together should not open a thousand connections at once.
 CONCURRENT_REQUESTS = 16
+
+_decode_dict = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Status(Struct):
@@ -75,7 +78,7 @@ class Api:
         self._timeout = timeout
         self._loaded_at = time.monotonic()
         self._loading = asyncio.Lock()
-        self._turns = Turns(CONCURRENT_REQUESTS, lapse=2)
+        self._turns = ExpiringSemaphore(CONCURRENT_REQUESTS, lapse=2)
 
     @classmethod
     @asynccontextmanager
@@ -103,7 +106,7 @@ class Api:
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
         data = None if body is None else msgspec.json.encode(body)
         async with self.open(method, path, params, data, {"Content-Type": content}) as response:
-            return msgspec.json.decode(await response.read(), type=dict[str, Any])
+            return decode_any_depth(_decode_dict, await response.read())
 
     @asynccontextmanager
     async def open(

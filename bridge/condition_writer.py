@@ -1,0 +1,187 @@
+"""Writes a trigger's conditions, and a Warning Event when one turns bad."""
+
+import asyncio
+import math
+import time
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from kubecourier.bridge import conditions
+from kubecourier.bridge.conditions import Finding, Verdict
+from kubecourier.bridge.roster import Condition, Roster, Trigger
+from kubecourier.broker.catalog import Catalog
+from kubecourier.broker.members import Members
+from kubecourier.kube.api import Api, ApiError
+from kubecourier.kube.observations import at_or_before
+from kubecourier.schemas.backoff import Backoff
+from kubecourier.schemas.conditions import Reason
+from kubecourier.schemas.kinds import KINDS
+from kubecourier.schemas.triggers import Ref
+from kubecourier.service.logs import logger
+from kubecourier.service.tasks import as_trigger_error, wait
+
+REST = 0.5  # between two writes
+# A relay that is only being restarted is not worth a write to every trigger.
+RELAY_GRACE = 5.0
+WARN_AGAIN_AFTER = 600.0
+# Conditions that are overwritten this often, without a calm time between, have a second writer.
+# Both then say so, and test whether the other has gone after a truce, which doubles each time.
+STRIKES, CALM, FIRST_TRUCE, LONGEST_TRUCE = 4, 30.0, 20.0, 300.0
+CONFLICT = Finding(
+    "Unknown",
+    Reason.BRIDGE_CONFLICT,
+    "two bridges with different --prefix or --nats-url conflict over this trigger, and each "
+    "stores its events: stop one, or give each its own --namespace",
+)
+
+
+class ConditionWriter:
+    def __init__(
+        self, ref: Ref, api: Api, roster: Roster, catalog: Catalog, members: Members
+    ) -> None:
+        self._ref = ref
+        self._api = api
+        self._roster = roster
+        self._catalog = catalog
+        self._members = members
+        self._verdict: Verdict | None = None
+        self._stale = asyncio.Event()
+        self._written: dict[str, Condition] = {}
+        # The trigger's version after the last write, if that was kept and has not been replaced.
+        self._version: str | None = None
+        self._strikes, self._truce_until = 0, -math.inf
+        self._relay_missed: float | None = None
+        self._warned: dict[str, float] = {}
+
+    def update(self, verdict: Verdict | None) -> None:
+        self._verdict = verdict
+        self._stale.set()
+
+    async def run(self) -> None:
+        backoff = Backoff(longest=15)
+        while True:
+            waits = self._grace_left(), self._truce_until - time.monotonic()
+            await wait(self._stale, min((left for left in waits if left > 0), default=None))
+            trigger = self._roster.triggers.get(self._ref.uid)
+            try:
+                if trigger and self._verdict:
+                    await self._reconcile(trigger, self._verdict)
+                backoff.reset()
+            except Exception as cause:
+                error = as_trigger_error(cause, self._ref)
+                if error.reason != Reason.API_UNAVAILABLE and not backoff.failures:
+                    name = str(self._ref)
+                    logger.warning("cannot write conditions", trigger=name, cause=str(error))
+                await asyncio.sleep(max(backoff.next(), getattr(error, "retry_after", 0)))
+                self._stale.set()
+
+    async def _reconcile(self, trigger: Trigger, verdict: Verdict) -> None:
+        shown = trigger.conditions
+        # A replica that is cut off from NATS says so once, and lets another overrule it.
+        echoed = self._version and at_or_before(self._version, trigger.version)
+        if echoed and self._catalog.broker.connected and not _alike(shown, self._written):
+            self._strike(shown)
+            self._written, self._version = {}, None
+        before = self._written or shown
+        wanted = self._derive(verdict, before)
+        if _in_conflict(wanted) and _in_conflict(before, verdict.generation):
+            self._written, self._version = before, self._version or trigger.version
+        elif not _alike(wanted, before):
+            await self._patch(trigger, wanted)
+            for type in ("Ready", "Delivering"):
+                if replace(wanted[type], since="") != replace(
+                    before.get(type, Condition()), since=""
+                ):
+                    await self._warn(wanted[type])
+            await asyncio.sleep(REST)
+
+    def _strike(self, shown: dict[str, Condition]) -> None:
+        now = time.monotonic()
+        self._strikes = 1 if now > self._truce_until + CALM else self._strikes + 1
+        if _in_conflict(shown):
+            self._strikes = max(self._strikes, STRIKES)
+        self._truce_until = now
+        if self._strikes >= STRIKES:
+            doublings = min(self._strikes - STRIKES, 8)
+            self._truce_until += min(FIRST_TRUCE * 2**doublings, LONGEST_TRUCE)
+            logger.warning("bridges conflict", trigger=str(self._ref), cause=CONFLICT.message)
+
+    def _derive(self, verdict: Verdict, before: dict[str, Condition]) -> dict[str, Condition]:
+        delivering = conditions.delivering(self._ref, verdict, self._catalog, self._members)
+        if delivering.reason != Reason.NO_RELAY:
+            self._relay_missed = None
+        elif self._relay_missed is None:
+            self._relay_missed = time.monotonic()
+        if time.monotonic() < self._truce_until:
+            delivering = CONFLICT
+        elif self._grace_left() > 0 and (old := before.get("Delivering")):
+            delivering = Finding(old.status, old.reason, old.message)
+        ready = conditions.ready(verdict)
+        wanted = {}
+        for type, found in {"Subscribed": ready, "Ready": ready, "Delivering": delivering}.items():
+            old = before.get(type, Condition())
+            since = old.since if old.since and old.status == found.status else _now()
+            wanted[type] = Condition(type, *found, verdict.generation, since)
+        return wanted
+
+    def _grace_left(self) -> float:
+        if self._relay_missed is None:
+            return 0
+        return self._relay_missed + RELAY_GRACE - time.monotonic()
+
+    async def _patch(self, trigger: Trigger, wanted: dict[str, Condition]) -> None:
+        ref, status = self._ref, {"conditions": [*wanted.values(), *trigger.other_conditions]}
+        path = f"{KINDS[ref.kind].path(ref.namespace, ref.name)}/status"
+        try:
+            answer = await self._api.json(
+                "PATCH", path, {"metadata": {"uid": ref.uid}, "status": status}
+            )
+        except ApiError as error:
+            if error.status not in (404, 409):  # the trigger has gone, or has no status
+                raise
+            answer = {}
+        kept = answer.get("status", {}).get("conditions")  # an older CRD has no room for them
+        self._written = wanted
+        self._version = answer["metadata"]["resourceVersion"] if kept else None
+
+    async def _warn(self, condition: Condition) -> None:
+        ref, reason, now = self._ref, condition.reason, time.monotonic()
+        bad = condition.status == "False" or reason == Reason.BRIDGE_CONFLICT
+        recent = now - self._warned.get(reason, -math.inf) < WARN_AGAIN_AFTER
+        if not bad or recent or reason in (Reason.PAUSED, Reason.STARTING):
+            return
+        self._warned[reason] = now
+        event = {
+            "metadata": {"generateName": f"{ref.name[:200].rstrip('.-')}-"},
+            "involvedObject": {
+                "apiVersion": KINDS[ref.kind].api_version,
+                "kind": ref.kind,
+                "namespace": ref.namespace,
+                "name": ref.name,
+                "uid": ref.uid,
+            },
+            "type": "Warning",
+            "reason": reason,
+            "message": condition.message[:1000],
+            "source": {"component": "kubecourier"},
+            "count": 1,
+            "firstTimestamp": _now(),
+            "lastTimestamp": _now(),
+        }
+        await self._api.json("POST", f"/api/v1/namespaces/{ref.namespace}/events", event)
+
+
+def _alike(some: dict[str, Condition], others: dict[str, Condition]) -> bool:
+    """Whether they say the same, whatever their times."""
+    first, second = ({replace(c, since="") for c in each.values()} for each in (some, others))
+    return first == second
+
+
+def _in_conflict(found: dict[str, Condition], generation: int | None = None) -> bool:
+    delivering = found.get("Delivering", Condition())
+    return delivering.reason == CONFLICT.reason and generation in (None, delivering.generation)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,137 @@
+"""Follows a trigger's scope from the index's resume point, and has each observation recorded.
+
+When a scope is edited, the changes until the new scope's list still belong to the old one. They
+are recorded first, unless the old scope can no longer be read.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from typing import NamedTuple
+
+from kubecourier.bridge import metrics
+from kubecourier.bridge.diff import Diff
+from kubecourier.bridge.recorder import Recorder
+from kubecourier.bridge.scopes import Scopes
+from kubecourier.bridge.status import Status
+from kubecourier.kube.discovery import Resource
+from kubecourier.kube.existence import Existence
+from kubecourier.kube.observations import (
+    BOOKMARK,
+    Failed,
+    ListBegan,
+    Listed,
+    ListEnded,
+    Observation,
+    Subscribed,
+    Watched,
+    at_or_before,
+)
+from kubecourier.kube.reflectors import Reflectors
+from kubecourier.kube.source import Source
+from kubecourier.schemas.conditions import Reason, TriggerError
+from kubecourier.schemas.triggers import Scope
+
+_FOR_GOOD = (Reason.CROSS_NAMESPACE, Reason.FORBIDDEN, Reason.UNKNOWN_RESOURCE, Reason.INVALID_SPEC)
+
+
+class _Reading(NamedTuple):
+    source: Source
+    diff: Diff
+
+
+class Intake:
+    def __init__(
+        self,
+        scopes: Scopes,
+        reflectors: Reflectors,
+        recorder: Recorder,
+        status: Status,
+        new_diff: Callable[[Scope, Resource], Diff],
+    ) -> None:
+        self._scopes = scopes
+        self._reflectors = reflectors
+        self._recorder = recorder
+        self._index = recorder.index
+        self._status = status
+        self._new_diff = new_diff
+        self._relists = status.series.of(metrics.RELISTS)
+
+    async def run(self, scope: Scope) -> None:
+        """Return only by an error. After one that is not the broker's, it can be run again."""
+        source, diff = await self._resolve(scope)
+        old = None
+        if self._index.scope and self._index.scope != scope and self._index.settled:
+            with _unless_unreadable():
+                old = await self._resume_old_scope(self._index.scope)
+        version = self._index.resume if self._index.scope == scope else ""
+        with self._reflectors.follow(source, version) as follower:
+            while True:
+                observation = await follower.next()
+                if isinstance(observation, ListBegan) and old:
+                    with _unless_unreadable():
+                        await self._finish_old_scope(old, source, observation.version)
+                    old = None
+                await self._record(diff, observation)
+                match observation:
+                    case Failed(error) if error.reason == Reason.UNKNOWN_RESOURCE:
+                        raise error  # it may be served at another version now
+                    case Failed(error):
+                        self._status.show(error.problem)
+                    case Subscribed() | Watched():
+                        self._status.show(None)
+
+    async def _resolve(self, scope: Scope) -> _Reading:
+        source = await self._scopes.resolve(self._status.ref, scope)
+        return _Reading(source, self._new_diff(scope, source.resource))
+
+    async def _record(self, diff: Diff, observation: Observation) -> None:
+        recorder = self._recorder
+        match observation:
+            case ListBegan():
+                await recorder.record(diff, diff.begin_list())
+                if self._index.settled:
+                    self._relists.inc()
+            case Listed(objects):
+                await recorder.record(diff, diff.listed(objects))
+            case ListEnded(version, look_up):
+                await recorder.record(diff, diff.end_list(version, await look_up(diff.missing())))
+                await recorder.flush(snapshot=True)
+            case Watched(changes):
+                await recorder.record(diff, diff.watched(changes))
+                await recorder.flush()
+
+    async def _resume_old_scope(self, scope: Scope) -> _Reading:
+        """Make sure of a resume point in the old scope, by a list if need be."""
+        old = await self._resolve(scope)
+        with self._reflectors.follow(old.source, self._index.resume) as follower:
+            while not isinstance(observation := await follower.next(), Subscribed):
+                if isinstance(observation, Failed):
+                    raise observation.error
+                await self._record(old.diff, observation)
+        return old
+
+    async def _finish_old_scope(self, old: _Reading, new: Source, until: str) -> None:
+        if old.source.resource.plural != new.resource.plural:
+            until = await old.source.present_version()  # their versions cannot be compared
+        # Only a short watch that brings nothing shows that a quiet scope has been read to its end.
+        while self._index.resume != until:
+            before = self._index.resume
+            async with aclosing(old.source.watch(before, 1, trusted=True)) as batches:
+                async for batch in batches:
+                    changes = [seen for seen in batch if seen.type != BOOKMARK]
+                    due = [seen for seen in changes if at_or_before(seen.version, until)]
+                    await Existence(old.source).mark_unselected(due)
+                    await self._record(old.diff, Watched(due))
+                    if len(due) < len(changes):
+                        return
+            if self._index.resume == before:
+                return
+
+
+@contextmanager
+def _unless_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except TriggerError as error:
+        if error.reason not in _FOR_GOOD:
+            raise

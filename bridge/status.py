@@ -1,0 +1,129 @@
+"""What the bridge says about a trigger: in its conditions, its catalog record, a gauge and the log.
+
+The service owns it. It outlives workers, so that it can also say why none can work.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from kubecourier.bridge.condition_writer import ConditionWriter
+from kubecourier.bridge.conditions import Verdict
+from kubecourier.bridge.metrics import TRIGGER_READY
+from kubecourier.bridge.roster import Trigger
+from kubecourier.broker.catalog import Catalog
+from kubecourier.schemas.backoff import Backoff
+from kubecourier.schemas.conditions import Problem, Reason, TriggerError
+from kubecourier.schemas.state import TriggerRecord
+from kubecourier.service.logs import logger
+from kubecourier.service.metrics import Series
+from kubecourier.service.tasks import alongside, wait
+
+WARNING_LIFE = 3600.0
+
+
+class Status:
+    def __init__(
+        self,
+        trigger: Trigger,
+        conditions: ConditionWriter,
+        catalog: Catalog,
+        record_lost: Callable[[], None],
+    ) -> None:
+        self.ref = trigger.ref
+        self.trigger = trigger  # as the worker last read it
+        self.claimed: TriggerRecord | None = None  # as the worker wrote it
+        self.subscribed_since: float | None = None
+        self.series = Series(trigger.ref)
+        self._conditions = conditions
+        self._catalog = catalog
+        self._record_lost = record_lost
+        self._verdict: Verdict | None = None  # None until something is known
+        self._warning, self._warned = "", 0.0
+        self._record_stale = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            async with alongside(self._conditions.run()):
+                await self._keep_record()
+        finally:
+            self.series.remove()
+
+    def review(self) -> None:
+        """Hear that something about the trigger may have changed, in Kubernetes or in NATS."""
+        self._conditions.update(self._verdict)
+        self._record_stale.set()
+
+    def start_over(self, trigger: Trigger) -> None:
+        self.trigger, self.claimed, self._warning = trigger, None, ""
+
+    def warn(self, warning: str) -> None:
+        """Tell of trouble that does not stop the trigger. The first warning stands."""
+        self._warning, self._warned = self._warning or warning, time.monotonic()
+
+    @contextmanager
+    def showing(self, problem: Problem) -> Iterator[None]:
+        """Show a problem until the block has dealt with it."""
+        before = self._verdict
+        self.show(problem)
+        yield
+        self.show(before.problem if before else Problem(Reason.STARTING.value, "it is catching up"))
+
+    def show(self, problem: Problem | None) -> None:
+        """Say what stops the trigger, or with None that no change is missed from now on."""
+        now, before = time.monotonic(), self._verdict
+        if problem is None:
+            self.subscribed_since = self.subscribed_since or now
+        if now - self._warned > WARNING_LIFE:
+            self._warning = ""
+        self._verdict = Verdict(self.trigger.generation, problem, self._warning)
+        if self._verdict == before:
+            return
+        name, earlier = str(self.ref), before and before.problem
+        if problem is None and (before is None or earlier):
+            logger.info("watching", trigger=name)
+        elif problem and not (earlier and earlier.reason == problem.reason):
+            logger.warning(
+                "not watching", trigger=name, reason=problem.reason, cause=problem.message
+            )
+        # In a name conflict, the series of this name belongs to the older trigger.
+        if problem is None or problem.reason != Reason.NAME_CONFLICT:
+            self.series.of(TRIGGER_READY).set(problem is None)
+        self.review()
+
+    async def _keep_record(self) -> None:
+        """Keep the verdict in the trigger's record, and notice if the rest of that is lost."""
+        backoff = Backoff()
+        while True:
+            await wait(self._record_stale, None)
+            mirrored = self._catalog.triggers.get(self.ref.uid)
+            if self._with_verdict(mirrored) == mirrored and not self._is_lost(mirrored):
+                continue
+            try:
+                stored = await self._catalog.tables.triggers.update(
+                    self.ref.uid, self._with_verdict
+                )
+            except TriggerError:
+                await self._catalog.broker.pause(backoff.next())
+                self._record_stale.set()
+                continue
+            if self._is_lost(stored):
+                self._record_lost()
+                await asyncio.sleep(backoff.next())  # another replica may be insisting
+            else:
+                backoff.reset()
+                await asyncio.sleep(0.1)
+
+    def _is_lost(self, record: TriggerRecord | None) -> bool:
+        ours = self.claimed
+        if ours is None:
+            return False
+        return record is None or replace(record, problem=ours.problem, warning=ours.warning) != ours
+
+    def _with_verdict(self, record: TriggerRecord | None) -> TriggerRecord | None:
+        if record is None or self._verdict is None or self._is_lost(record):
+            return record
+        return replace(record, problem=self._verdict.problem, warning=self._verdict.warning)

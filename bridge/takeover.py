@@ -1,0 +1,92 @@
+"""Takes over a trigger's record and log, which fences the bridge that had them.
+
+Both are read before the trigger is, and written on condition that they have not changed since.
+So a replica that was frozen cannot bring an old spec back.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from msgspec.structs import replace
+
+from kubecourier.bridge.roster import Roster, Trigger
+from kubecourier.bridge.status import Status
+from kubecourier.broker.catalog import Catalog
+from kubecourier.broker.errors import StreamMissing
+from kubecourier.broker.log import Log
+from kubecourier.broker.writer import LogWriter
+from kubecourier.cel.specs import read_spec
+from kubecourier.schemas.conditions import Problem, Reason, TriggerError
+from kubecourier.schemas.kinds import KINDS
+from kubecourier.schemas.state import TriggerRecord
+from kubecourier.schemas.triggers import Spec
+from kubecourier.service.tasks import ExpiringSemaphore
+
+STARTING = Problem(Reason.STARTING.value, "the first list of its scope has not ended")
+
+
+class Takeover:
+    def __init__(self, catalog: Catalog, roster: Roster, replicas: int) -> None:
+        self._catalog = catalog
+        self._roster = roster
+        self._replicas = replicas
+        self._turns = ExpiringSemaphore(8, lapse=2)  # NATS creates streams one at a time
+
+    @asynccontextmanager
+    async def open(self, status: Status) -> AsyncIterator[tuple[Spec, LogWriter]]:
+        """Tell `status` which trigger was found and what was claimed for it."""
+        ref, tables, broker = status.ref, self._catalog.tables, self._catalog.broker
+        status.claimed = None
+        async with AsyncExitStack() as stack:
+            async with self._turns.take():
+                try:
+                    await tables.catalog.check()
+                except StreamMissing:  # NATS has only just come up, or has come back empty
+                    await tables.create(self._replicas)
+                if refusal := self._catalog.refused.get(ref.uid):
+                    raise TriggerError(Reason.NEWER_FORMAT, refusal.message)
+                found, revision = await tables.triggers.get(ref.uid)
+                try:
+                    end = (await (await Log.open(broker, ref.uid)).state()).last_seq
+                except StreamMissing:
+                    end = 0
+                trigger = await self._roster.fetch(ref)
+                if trigger is None:
+                    self._roster.drop(ref.uid)
+                    trigger = await asyncio.Future[Trigger]()  # until the worker is cancelled
+                status.trigger = trigger
+
+                async def claim(**changes: object) -> TriggerRecord:
+                    nonlocal found, revision
+                    known = found or TriggerRecord(ref=ref, problem=STARTING)
+                    record = replace(known, deleted=None, **changes)
+                    if record != found:
+                        revision = await tables.triggers.put(ref.uid, record, revision)
+                    found = record
+                    return record
+
+                try:
+                    spec = self._read_spec(trigger)
+                except TriggerError as error:
+                    status.claimed = await claim(problem=error.problem)
+                    raise
+                await claim(spec=spec)  # before the log, so that no log is ever without a record
+                log = await Log.ensure(broker, ref, self._replicas)
+                index = await log.index(end)
+                record = await claim(log=log.id)
+                writer = await stack.enter_async_context(LogWriter.open(log, index, end))
+                status.claimed = record
+            yield spec, writer
+
+    def _read_spec(self, trigger: Trigger) -> Spec:
+        for rival in self._roster.namesakes(trigger.ref):
+            if self._seniority(rival) < self._seniority(trigger):
+                message = f"an older {rival.ref.kind} has this name: delete one of them"
+                raise TriggerError(Reason.NAME_CONFLICT, message)
+        return read_spec(KINDS[trigger.ref.kind], trigger.manifest)
+
+    def _seniority(self, trigger: Trigger) -> tuple[str, bool, int, str]:
+        # Creation times count whole seconds. Within one, the trigger that has a log goes on.
+        record = self._catalog.triggers.get(trigger.ref.uid)
+        return trigger.created, not (record and record.log), len(trigger.version), trigger.version

@@ -1,0 +1,79 @@
+"""What a reflector tells its followers about a scope.
+
+A list shows as `ListBegan`, some `Listed` and `ListEnded`. One that begins again before it has
+ended proves nothing about the objects that it had not reached.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from kubecourier.schemas.conditions import TriggerError
+
+BOOKMARK = "BOOKMARK"
+
+# The uid of each object that was looked up, or None if it does not exist. An object about which
+# the API server would not say is left out.
+Found: TypeAlias = Mapping[str, str | None]
+
+
+class Seen(Struct, gc=False):
+    """An object's state, as a list or a watch showed it."""
+
+    type: str  # a watch event's; empty in a list
+    key: str
+    uid: str
+    version: str
+    created: str
+    body: bytes
+    unselected: bool = False  # a DELETED whose object still exists, outside the selector
+
+    @property
+    def resume(self) -> str:
+        """The version from which a new watch misses nothing that follows this change.
+
+        Objects that expire together, as Events do, are deleted at one version. So more deletions
+        of this version may follow, and a new watch has to repeat it.
+        """
+        if self.type == "DELETED" and self.version.isdecimal():
+            return str(int(self.version) - 1)
+        return self.version
+
+
+class ListBegan(Struct):
+    version: str
+
+
+class Listed(Struct):
+    objects: list[Seen]
+
+
+class ListEnded(Struct):
+    version: str
+    # Asks about objects that the list did not hold. All followers share its answers.
+    look_up: Callable[[Collection[str]], Awaitable[Found]]
+
+
+class Watched(Struct):
+    objects: list[Seen]  # changes and bookmarks, in order
+
+
+class Subscribed(Struct):
+    """A watch is open, so no change is missed from now on."""
+
+
+class Failed(Struct):
+    """The scope cannot be read just now. The reflector keeps trying."""
+
+    error: TriggerError
+
+
+Observation: TypeAlias = ListBegan | Listed | ListEnded | Watched | Subscribed | Failed
+
+
+def at_or_before(version: str, other: str) -> bool:
+    """Whether one resourceVersion is known to be no later than another of the same resource."""
+    if version.isdecimal() and other.isdecimal():
+        return int(version) <= int(other)
+    return version == other
