@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests mostly wait, so this many run at once even on two cores. Each has servers of its own.
 WORKERS ?= 4
 
-.PHONY: demo test lint format chaos bench picture pins clean
+.PHONY: demo test lint format upgrade chaos bench picture pins clean
 
 demo: .venv/dev ## Show the whole path on local servers
 	$(BIN)/kubecourier demo $(ARGS)
@@ -23,6 +23,9 @@ lint: .venv/dev ## Check style, types and layers
 format: .venv/dev
 	$(BIN)/ruff check --fix --quiet --exit-zero .
 	$(BIN)/ruff format .
+
+upgrade: .venv/dev ## Run beside the first release, from this repository's history
+	$(BIN)/pytest tests/stored/upgrade.py $(ARGS)
 
 chaos: .venv/dev ## Check the guarantees under faults; ARGS=--help lists the options
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -26,7 +26,7 @@ PAGE = ROOT / "docs" / "performance.md"
 PROFILE_LINES = 25
 
 LISTING = "\b\nScenarios:\n" + "\n".join(
-    f"  {name:9}{scenario.run.__doc__}" for name, scenario in SCENARIOS.items()
+    f"  {name:10}{scenario.run.__doc__}" for name, scenario in SCENARIOS.items()
 )
 
 
@@ -149,11 +149,8 @@ def _load(path: Path) -> dict[str, Result]:
 def _publish(saved: dict[str, Result]) -> None:
     if small := [name for name, result in saved.items() if result.scale != 1]:
         raise BenchError(f"{', '.join(small)} ran below full size: run again without --scale")
-    picture = PAGE.with_suffix(".svg")
-    text = report.markdown(saved)
-    if plot.draw(saved, picture):
-        text = f"![The sides' rate, CPU, memory and latency]({picture.name})\n\n{text}"
-    report.publish(PAGE, text)
+    plot.draw(saved, PAGE.with_suffix(".svg"))
+    report.publish(PAGE, saved, list(SCENARIOS))
     click.echo(f"Wrote {', '.join(saved)} into {PAGE}", err=True)
 
 

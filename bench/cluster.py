@@ -23,6 +23,7 @@ from bench.usage import Meter
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube, KubeError
+from kubecourier.sandbox.services import Metrics
 
 T = TypeVar("T")
 
@@ -108,6 +109,20 @@ class Cluster(ControlPlane):
             await self._ask_etcd("put", seeded.put(index, next(self._serial)))
 
         await each(indexes, write, at_once=32)
+
+    async def delete(self, seeded: Pods) -> None:
+        """Deletes every pod, each at a resource version of its own."""
+
+        async def delete(index: int) -> None:
+            await self._ask_etcd("deleterange", {"key": _key(seeded.namespace, index)})
+
+        await each(range(seeded.count), delete, at_once=32)
+
+    async def metrics(self, prefix: str) -> Metrics:
+        """The API server's own metrics whose names begin so."""
+        async with self.session() as session, session.get("/metrics") as response:
+            lines = (await response.text()).splitlines()
+        return Metrics.parse("\n".join(line for line in lines if line.startswith(prefix)))
 
     async def change(self, seeded: Pods, index: int) -> int:
         """Changes a pod through the API server, and returns its new resource version."""

@@ -1,5 +1,6 @@
 """Results as Markdown, for the terminal and for the docs."""
 
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from bench.results import BenchError, Result
 
 BEGIN = "<!-- results: `python -m bench --publish` writes from here -->"
 END = "<!-- results: to here -->"
+_SECTION = re.compile(r"^### .*?^`(\w+)`: [^\n]*", re.MULTILINE | re.DOTALL)
 
 
 def number(value: float) -> str:
@@ -18,12 +20,15 @@ def markdown(results: Mapping[str, Result]) -> str:
     return "\n\n".join(_section(name, result) for name, result in results.items())
 
 
-def publish(page: Path, text: str) -> None:
-    """Replaces what stands between the page's two marks."""
+def publish(page: Path, results: Mapping[str, Result], order: Sequence[str]) -> None:
+    """Replaces these scenarios' sections between the page's two marks, and keeps the others."""
     before, begin, rest = page.read_text().partition(BEGIN)
-    _, end, after = rest.partition(END)
+    published, end, after = rest.partition(END)
     if not (begin and end):
         raise BenchError(f"{page} has no place for results: add the lines {BEGIN} and {END}")
+    sections = {found[1]: found[0] for found in _SECTION.finditer(published)}
+    sections |= {name: _section(name, result) for name, result in results.items()}
+    text = "\n\n".join(sections[name] for name in order if name in sections)
     page.write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}")
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bench.lab import Lab
 from bench.results import Result
-from bench.scenarios import backlog, drain, held, latency, outage, scale, triggers
+from bench.scenarios import backlog, deletions, drain, held, latency, outage, scale, triggers
 
 
 class Scenario(NamedTuple):
@@ -20,6 +20,7 @@ SCENARIOS = {
     "held": Scenario(held.run, 1),
     "backlog": Scenario(backlog.run, 1),
     "triggers": Scenario(triggers.run, 1),
+    "deletions": Scenario(deletions.run, 1),
     "outage": Scenario(outage.run, 1),
     # Last, since its pods slow the API server for whatever comes after.
     "scale": Scenario(scale.run, 3),

@@ -12,7 +12,6 @@ from bench.sides import Product
 from bench.usage import Meter, peak_mib
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.manifests import Manifest
-from kubecourier.sandbox.services import Metrics
 
 TRIGGERS = 1_000
 SHARING = 100
@@ -93,6 +92,4 @@ async def _create(product: Product, triggers: list[Manifest]) -> float:
 
 async def _pod_watches(cluster: Cluster) -> float:
     name = "apiserver_longrunning_requests"
-    async with cluster.session() as session, session.get("/metrics") as response:
-        lines = [line for line in (await response.text()).splitlines() if line.startswith(name)]
-    return Metrics.parse("\n".join(lines)).value(name, verb="WATCH", resource="pods")
+    return (await cluster.metrics(name)).value(name, verb="WATCH", resource="pods")

@@ -9,7 +9,7 @@ from kubecourier.sandbox import manifests
 from kubecourier.sandbox.web import Answer
 from tests.harness.api_proxy import status_answer
 from tests.harness.calls import events, types
-from tests.harness.manifests import custom_crd, watch_trigger
+from tests.harness.manifests import config_map, custom_crd, watch_trigger
 from tests.support import condition, eventually
 
 SELECTOR = {"app": "web"}
@@ -93,11 +93,9 @@ async def test_a_deeply_nested_object_arrives_and_so_do_later_ones(
 ):
     watching = await courier.add(watch_trigger(namespace, "watching"))
     path = f"/api/v1/namespaces/{namespace}/configmaps"
-    await create_nested(
-        control_plane, courier, path, manifests.config_map(namespace, "deep"), depth
-    )
+    await create_nested(control_plane, courier, path, config_map(namespace, "deep"), depth)
     omitting = await courier.add(watch_trigger(namespace, "omits", omit=["metadata.managedFields"]))
-    await kube.create(manifests.config_map(namespace, "later"))
+    await kube.create(config_map(namespace, "later"))
     assert sorted(events(await courier.calls(omitting, 2))) == [
         ("ADDED", "deep"),
         ("ADDED", "later"),
@@ -116,7 +114,7 @@ async def test_a_deeply_nested_trigger_harms_no_other(courier, control_plane, ob
         await objects.create("a")
         await other.got_everything()
         await courier.bridge.restart()
-        await objects.kube.create(manifests.config_map(namespace, "seen"))
+        await objects.kube.create(config_map(namespace, "seen"))
         assert events(await courier.calls(deep)) == [("ADDED", "seen")]
         await objects.edit("a")
         await other.got_everything()

@@ -5,8 +5,7 @@ import re
 
 import aiohttp
 
-from kubecourier.sandbox import manifests
-from tests.harness.manifests import watch_trigger
+from tests.harness.manifests import config_map, watch_trigger
 from tests.harness.objects import RESOURCE
 from tests.support import condition, eventually
 
@@ -54,7 +53,7 @@ async def test_a_hundred_triggers_list_once_at_the_start_and_once_after_a_410(
 
 async def test_twenty_triggers_ask_once_about_each_deleted_object(own_courier, kube, namespace):
     labels, path = {"app": "web"}, f"/api/v1/namespaces/{namespace}/configmaps"
-    made = (manifests.config_map(namespace, f"c{number}", labels=labels) for number in range(150))
+    made = (config_map(namespace, f"c{number}", labels=labels) for number in range(150))
     await asyncio.gather(*map(kube.create, made))
     spec = {"selector": {"matchLabels": labels}, "target": None}
     triggers = [await kube.create(watch_trigger(namespace, f"t{n}", **spec)) for n in range(20)]

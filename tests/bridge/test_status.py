@@ -2,9 +2,8 @@
 
 import asyncio
 
-from kubecourier.sandbox import manifests
 from tests.harness.calls import events
-from tests.harness.manifests import grant, watch_trigger
+from tests.harness.manifests import config_map, grant, watch_trigger
 from tests.support import condition, eventually
 
 
@@ -52,7 +51,7 @@ async def test_a_role_for_one_named_object_is_enough(own_courier, control_plane,
         return courier.api.received(path=f"/api/v1/namespaces/{namespace}/configmaps")
 
     await eventually(lambda: len(requests()) > 4)
-    await kube.delete(await kube.create(manifests.config_map(namespace, "settings")))
+    await kube.delete(await kube.create(config_map(namespace, "settings")))
     assert 403 not in [request.status for request in requests()]
     assert events(await courier.calls(trigger, 2)) == [
         ("ADDED", "settings"),
