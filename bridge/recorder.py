@@ -8,12 +8,12 @@ from kubecourier.bridge.diff import Diff, Difference, Draft, Step
 from kubecourier.bridge.status import Status
 from kubecourier.bridge.trimmer import Trimmer
 from kubecourier.broker.writer import LogWriter
+from kubecourier.cel.budget import CpuBudget
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.index import Entry
 from kubecourier.schemas.records import Change, Stored
 from kubecourier.schemas.triggers import Spec
 from kubecourier.service.cache import Cache
-from kubecourier.service.cpu_budget import CpuBudget
 from kubecourier.service.tracing import Tracer
 
 # Recovery reads a snapshot and then at most this many records, or a quarter as many as objects.

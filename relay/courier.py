@@ -9,6 +9,7 @@ from typing import TypeVar
 from kubecourier.broker.errors import BrokerError, LogChanged
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
+from kubecourier.cel.budget import CpuBudget
 from kubecourier.cel.expressions import ExpressionError
 from kubecourier.relay import clock
 from kubecourier.relay.answers import Answer, Outcome
@@ -23,7 +24,6 @@ from kubecourier.relay.tracks import Track
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.state import Letter
-from kubecourier.service.cpu_budget import CpuBudget
 from kubecourier.service.logs import logger
 
 T = TypeVar("T")

@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from yarl import URL
 
+from kubecourier.cel.budget import CpuBudget
 from kubecourier.relay import answers, client
 from kubecourier.relay.answers import Answer
 from kubecourier.relay.client import Client, NoConnection, Route
@@ -20,7 +21,6 @@ from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Function, Target
 from kubecourier.schemas.units import format_duration
-from kubecourier.service.cpu_budget import CpuBudget
 
 ANSWER_LENGTH = 1000
 

@@ -10,6 +10,7 @@ every namespace, so no other may run beside it.
 import asyncio
 import os
 import secrets
+import sys
 from contextlib import AsyncExitStack, suppress
 
 import pytest
@@ -21,6 +22,7 @@ from kubecourier.sandbox.kube import Kube, KubeError
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
+from kubecourier.schemas.nesting import RECURSION_LIMIT
 from tests.harness.api_proxy import ApiProxy
 from tests.harness.checkout import CHECKOUT, command_for
 from tests.harness.cli import Cli
@@ -49,6 +51,7 @@ def namespace_flags(namespaces):
 
 
 def pytest_configure():
+    sys.setrecursionlimit(RECURSION_LIMIT)  # as the services and the commands do
     if sandbox_kind() not in SHARED_SERVERS:
         raise pytest.UsageError(f"KUBECOURIER_SANDBOX must be {' or '.join(SHARED_SERVERS)}.")
 

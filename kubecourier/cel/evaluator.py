@@ -12,6 +12,7 @@ import re
 import signal
 import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
@@ -53,6 +54,7 @@ class Reply(Struct, array_like=True):
     value: str | bool = ""
     error: str = ""
     cut_off: bool = False
+    seconds: float = 0  # of CPU time
 
 
 def send(stream: BinaryIO, message: Request | Reply) -> None:
@@ -183,10 +185,12 @@ def _work(stream: BinaryIO) -> None:
     _warm_up()
     while True:
         request = msgspec.msgpack.decode(receive(stream), type=Request)
+        began = time.process_time()
         try:
             reply = _check(request.source) if request.want == "type" else _evaluate(request)
         except MemoryError:
             os.abort()
+        reply.seconds = time.process_time() - began
         send(stream, reply)
 
 
@@ -219,7 +223,8 @@ def main() -> None:
         # other exit may have come between requests or halfway through reading one, so stop.
         if killed_by not in (signal.SIGPROF, signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS):
             return
-        send(stream, Reply(error="was cut off for its time or memory; simplify it", cut_off=True))
+        error = "was cut off for its time or memory; simplify it"
+        send(stream, Reply(error=error, cut_off=True, seconds=CPU_SECONDS))
     _work(stream)
 
 

@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -83,6 +84,7 @@ class Expression:
 
 class _Child:
     def __init__(self) -> None:
+        self.cpu_seconds = 0.0  # that all requests have taken
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._stream: Any = None
@@ -103,7 +105,9 @@ class _Child:
             if self._process is None:
                 self._start()
             evaluator.send(self._stream, request)
-            return msgspec.msgpack.decode(evaluator.receive(self._stream), type=Reply)
+            reply = msgspec.msgpack.decode(evaluator.receive(self._stream), type=Reply)
+            self.cpu_seconds += reply.seconds
+            return reply
         except BaseException as error:
             self._stop()  # otherwise a late reply would be taken for the next request's
             if isinstance(error, OSError | EOFError):
@@ -137,6 +141,11 @@ class _Child:
 
 
 _child = _Child()
+
+
+def cpu_time() -> float:
+    """Return the CPU time of this thread, and of the expressions that have been evaluated."""
+    return time.thread_time() + _child.cpu_seconds
 
 
 @lru_cache(maxsize=4096)

@@ -43,6 +43,7 @@ NEXT_STEPS: dict[str, str] = {
     Reason.THROTTLED: "Give the target more capacity, or lower the trigger's concurrency.",
     Reason.FAILING: "Mend the {target}, or give up the failing event: "
     "`kubecourier skip {trigger} --object {object}`.",
+    Reason.BRIDGE_CONFLICT: "Stop one of the installations, or give each its own --namespace.",
     DEAD_LETTERS: "See `kubecourier dead list {trigger}`, mend the cause, and run "
     "`kubecourier dead retry {trigger} --all`.",
     DELETED: "`kubecourier tail {trigger}` reads its events until the bridge's --retention ends.",

@@ -14,7 +14,9 @@ async def test_two_bridges_without_nats_still_say_why(
     bridges = [courier.bridge, await start_service(courier.new_bridge("--replica-name=two"))]
     old = await asyncio.gather(*(courier.watch(objects, f"old-{n}") for n in range(4)))
     await own_nats.kill()
-    new = await courier.watch(objects, "new", shows="BrokerUnavailable")
+    new = await asyncio.gather(
+        *(courier.watch(objects, f"new-{n}", shows="BrokerUnavailable") for n in range(6))
+    )
     for trigger in old:
         await trigger.shows("BrokerUnavailable")
 
@@ -23,13 +25,13 @@ async def test_two_bridges_without_nats_still_say_why(
         samples = [s for page in pages for s in page.samples if s.name.endswith("trigger_ready")]
         return {(sample.labels["trigger"], sample.value) for sample in samples}
 
-    assert await gauges() == {(trigger.name, 0) for trigger in (*old, new)}
+    assert await gauges() == {(trigger.name, 0) for trigger in (*old, *new)}
     await own_nats.start()
     await objects.create("a")
-    await new.got_everything(repeats=True)
+    await new[0].got_everything(repeats=True)
 
     async def all_ready():
-        return await gauges() == {(trigger.name, 1) for trigger in (*old, new)}
+        return await gauges() == {(trigger.name, 1) for trigger in (*old, *new)}
 
     await eventually(all_ready)
 

@@ -3,8 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
-from kubecourier.service import cpu_budget
-from kubecourier.service.cpu_budget import CpuBudget
+from kubecourier.cel import budget
+from kubecourier.cel.budget import CpuBudget
 
 
 async def test_a_namespaces_costly_triggers_take_turns_and_hold_up_no_other(monkeypatch):
@@ -19,8 +19,8 @@ async def test_a_namespaces_costly_triggers_take_turns_and_hold_up_no_other(monk
         async with trigger.spend():
             now += seconds
 
-    monkeypatch.setattr(cpu_budget, "time", SimpleNamespace(monotonic=lambda: now))
-    monkeypatch.setattr(cpu_budget, "asyncio", SimpleNamespace(Lock=asyncio.Lock, sleep=rest))
+    monkeypatch.setattr(budget, "cpu_time", lambda: now)
+    monkeypatch.setattr(budget, "asyncio", SimpleNamespace(Lock=asyncio.Lock, sleep=rest))
     costly = [*(CpuBudget("shop") for _ in range(20)), CpuBudget("billing")]
     gate.set()
     for trigger in costly:

@@ -91,7 +91,7 @@ def test_the_file_reads_the_same_however_it_was_saved(path, form):
     [
         (FILE, "", "line 1: the file is empty"),
         (FILE, "S3CRET", "line 1: write the file as"),
-        (FILE, "- " * 5000, "line 1: this is not valid YAML"),
+        (FILE, "- " * 20_000, "line 1: this is not valid YAML"),
         ("endpoints:", "S3CRET:", "line 1: unknown key"),
         ("    url: https", "\turl: https", "line 3: this is not valid YAML"),
         ("1.10}", "1.10", "line 6: this is not valid YAML .in what begins on line 5"),

@@ -44,7 +44,7 @@ def test_change_has_both_states_and_the_patch_between_them(old):
 
 
 def test_an_object_too_deep_to_decode_is_still_sent():
-    deep = b'{"a":' * 9000 + b"1" + b"}" * 9000
+    deep = b'{"a":' * 200_000 + b"1" + b"}" * 200_000
     assert render("change", event(deep, b"{}"))[0].count(deep) == 2
     assert said(event(deep, b"{}")) == "Pod shop/web was changed"
 

@@ -1,13 +1,15 @@
 """Limits the time that a trigger spends on expressions and formatting.
 
 That work blocks the event loop, so one tenant's expensive trigger would delay all the others.
+It is measured in CPU time, so that a busy machine does not make cheap work look expensive.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from weakref import WeakValueDictionary
+
+from kubecourier.cel.expressions import cpu_time
 
 # Work that takes no longer than this is not limited.
 CHEAP_SECONDS = 0.002
@@ -38,9 +40,9 @@ class CpuBudget:
     @asynccontextmanager
     async def spend(self) -> AsyncIterator[None]:
         async with self._trigger_lock, self._shared_lock_if_expensive():
-            began = time.monotonic()
+            began = cpu_time()
             yield
-            spent = time.monotonic() - began
+            spent = cpu_time() - began
             self._cost = max(spent, COST_DECAY * self._cost)
             if spent > CHEAP_SECONDS:
                 await asyncio.sleep(spent * min(spent / CHEAP_SECONDS - 1, LONGEST_REST))
