@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kubecourier.bridge import conditions
 from kubecourier.bridge.conditions import Finding, Verdict
+from kubecourier.bridge.rivalry import Rivalry
 from kubecourier.bridge.roster import Condition, Roster, Trigger
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.members import Members
@@ -25,9 +26,6 @@ REST = 0.5  # between two writes
 # A relay that is only being restarted is not worth a write to every trigger.
 RELAY_GRACE = 5.0
 WARN_AGAIN_AFTER = 600.0
-# Conditions that are overwritten this often, without a calm time between, have a second writer.
-# Both then say so, and test whether the other has gone after a truce, which doubles each time.
-STRIKES, CALM, FIRST_TRUCE, LONGEST_TRUCE = 4, 30.0, 20.0, 300.0
 CONFLICT = Finding(
     "Unknown",
     Reason.BRIDGE_CONFLICT,
@@ -50,7 +48,8 @@ class ConditionWriter:
         self._written: dict[str, Condition] = {}
         # The trigger's version after the last write, if that was kept and has not been replaced.
         self._version: str | None = None
-        self._strikes, self._truce_until = 0, -math.inf
+        self._seen = ""  # the trigger's version when it was last looked at
+        self._rivalry = Rivalry()
         self._relay_missed: float | None = None
         self._warned: dict[str, float] = {}
 
@@ -61,7 +60,7 @@ class ConditionWriter:
     async def run(self) -> None:
         backoff = Backoff(longest=15)
         while True:
-            waits = self._grace_left(), self._truce_until - time.monotonic()
+            waits = self._grace_left(), self._rivalry.truce_until - time.monotonic()
             await wait(self._stale, min((left for left in waits if left > 0), default=None))
             trigger = self._roster.triggers.get(self._ref.uid)
             try:
@@ -77,13 +76,8 @@ class ConditionWriter:
                 self._stale.set()
 
     async def _reconcile(self, trigger: Trigger, verdict: Verdict) -> None:
-        shown = trigger.conditions
-        # A replica that is cut off from NATS says so once, and lets another overrule it.
-        echoed = self._version and at_or_before(self._version, trigger.version)
-        if echoed and self._catalog.broker.connected and not _alike(shown, self._written):
-            self._strike(shown)
-            self._written, self._version = {}, None
-        before = self._written or shown
+        self._check_last_write(trigger)
+        before = self._written or trigger.conditions
         wanted = self._derive(verdict, before)
         if _in_conflict(wanted) and _in_conflict(before, verdict.generation):
             self._written, self._version = before, self._version or trigger.version
@@ -96,16 +90,20 @@ class ConditionWriter:
                     await self._warn(wanted[type])
             await asyncio.sleep(REST)
 
-    def _strike(self, shown: dict[str, Condition]) -> None:
-        now = time.monotonic()
-        self._strikes = 1 if now > self._truce_until + CALM else self._strikes + 1
-        if _in_conflict(shown):
-            self._strikes = max(self._strikes, STRIKES)
-        self._truce_until = now
-        if self._strikes >= STRIKES:
-            doublings = min(self._strikes - STRIKES, 8)
-            self._truce_until += min(FIRST_TRUCE * 2**doublings, LONGEST_TRUCE)
-            logger.warning("bridges conflict", trigger=str(self._ref), cause=CONFLICT.message)
+    def _check_last_write(self, trigger: Trigger) -> None:
+        """Forget what was written if the trigger no longer shows it."""
+        restored = not at_or_before(self._seen, trigger.version) and self._seen.isdecimal()
+        self._seen = trigger.version
+        echoed = self._version and at_or_before(self._version, trigger.version)
+        # A replica that is cut off from NATS says so once, and lets another overrule it.
+        contested = echoed and self._catalog.broker.connected
+        if restored:  # etcd has gone back in time
+            self._written, self._version = {}, None
+        elif contested and not _alike(trigger.conditions, self._written):
+            self._written, self._version = {}, None
+            declared = _in_conflict(trigger.conditions)
+            if self._rivalry.overwritten(time.monotonic(), declared=declared):
+                logger.warning("bridges conflict", trigger=str(self._ref), cause=CONFLICT.message)
 
     def _derive(self, verdict: Verdict, before: dict[str, Condition]) -> dict[str, Condition]:
         delivering = conditions.delivering(self._ref, verdict, self._catalog, self._members)
@@ -113,7 +111,7 @@ class ConditionWriter:
             self._relay_missed = None
         elif self._relay_missed is None:
             self._relay_missed = time.monotonic()
-        if time.monotonic() < self._truce_until:
+        if time.monotonic() < self._rivalry.truce_until:
             delivering = CONFLICT
         elif self._grace_left() > 0 and (old := before.get("Delivering")):
             delivering = Finding(old.status, old.reason, old.message)

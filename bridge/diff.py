@@ -123,7 +123,10 @@ class Diff:
             dropped_by, warning = "when", f"spec.when {error}. Such a change does not match"
         except (RecursionError, msgspec.DecodeError):
             # Whatever `omit` names must not get out, and the change must not be lost.
-            body, old, dropped_by = self._identity(seen), None, None
+            body, old = self._identity(seen), None
+            dropped_by = None if type in self._spec.filter.events else "events"
+            if difference.existing:
+                dropped_by = "existing"
             warning = f"{seen.key[:300]} could not be filtered, and was sent without its contents"
         if dropped_by and type is EventType.DELETED:
             return Draft(Forgotten(seen.key, difference.resume), b"", None, dropped_by, warning)

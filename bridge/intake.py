@@ -13,6 +13,7 @@ from kubecourier.bridge.diff import Diff
 from kubecourier.bridge.recorder import Recorder
 from kubecourier.bridge.scopes import Scopes
 from kubecourier.bridge.status import Status
+from kubecourier.broker.errors import BrokerError
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.existence import Existence
 from kubecourier.kube.observations import (
@@ -30,8 +31,11 @@ from kubecourier.kube.reflectors import Reflectors
 from kubecourier.kube.source import Source
 from kubecourier.schemas.conditions import Reason, TriggerError
 from kubecourier.schemas.triggers import Scope
+from kubecourier.service.logs import logger
 
 _FOR_GOOD = (Reason.CROSS_NAMESPACE, Reason.FORBIDDEN, Reason.UNKNOWN_RESOURCE, Reason.INVALID_SPEC)
+# After any other error the old scope gets this many tries, during which the new one waits.
+OLD_SCOPE_TRIES = 4
 
 
 class _Reading(NamedTuple):
@@ -54,6 +58,7 @@ class Intake:
         self._index = recorder.index
         self._status = status
         self._new_diff = new_diff
+        self._old_scope_failures = 0
         self._relists = status.series.of(metrics.RELISTS)
 
     async def run(self, scope: Scope) -> None:
@@ -61,14 +66,14 @@ class Intake:
         source, diff = await self._resolve(scope)
         old = None
         if self._index.scope and self._index.scope != scope and self._index.settled:
-            with _unless_unreadable():
+            with self._unless_unreadable():
                 old = await self._resume_old_scope(self._index.scope)
         version = self._index.resume if self._index.scope == scope else ""
         with self._reflectors.follow(source, version) as follower:
             while True:
                 observation = await follower.next()
                 if isinstance(observation, ListBegan) and old:
-                    with _unless_unreadable():
+                    with self._unless_unreadable():
                         await self._finish_old_scope(old, source, observation.version)
                     old = None
                 await self._record(diff, observation)
@@ -113,6 +118,7 @@ class Intake:
     async def _finish_old_scope(self, old: _Reading, new: Source, until: str) -> None:
         if old.source.resource.plural != new.resource.plural:
             until = await old.source.present_version()  # their versions cannot be compared
+        existence = Existence(old.source)
         # Only a short watch that brings nothing shows that a quiet scope has been read to its end.
         while self._index.resume != until:
             before = self._index.resume
@@ -120,18 +126,22 @@ class Intake:
                 async for batch in batches:
                     changes = [seen for seen in batch if seen.type != BOOKMARK]
                     due = [seen for seen in changes if at_or_before(seen.version, until)]
-                    await Existence(old.source).mark_unselected(due)
+                    await existence.mark_unselected(due)
                     await self._record(old.diff, Watched(due))
                     if len(due) < len(changes):
                         return
             if self._index.resume == before:
                 return
 
-
-@contextmanager
-def _unless_unreadable() -> Iterator[None]:
-    try:
-        yield
-    except TriggerError as error:
-        if error.reason not in _FOR_GOOD:
+    @contextmanager
+    def _unless_unreadable(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokerError:
             raise
+        except TriggerError as error:
+            self._old_scope_failures += 1
+            if error.reason not in _FOR_GOOD and self._old_scope_failures < OLD_SCOPE_TRIES:
+                raise TriggerError(error.reason, f"for its previous scope, {error}") from None
+            name = str(self._status.ref)
+            logger.warning("giving up the previous scope", trigger=name, cause=str(error))

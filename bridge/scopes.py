@@ -1,4 +1,4 @@
-"""ExpiringSemaphore a trigger's scope into a source, unless the trigger may not see it."""
+"""Turns a trigger's scope into a source, unless the trigger may not see it."""
 
 from collections.abc import Collection
 

@@ -23,6 +23,7 @@ from kubecourier.service.metrics import Series
 from kubecourier.service.tasks import alongside, wait
 
 WARNING_LIFE = 3600.0
+STARTING = Problem(Reason.STARTING.value, "the first list of its scope has not ended")
 
 
 class Status:
@@ -58,7 +59,8 @@ class Status:
         self._record_stale.set()
 
     def start_over(self, trigger: Trigger) -> None:
-        self.trigger, self.claimed, self._warning = trigger, None, ""
+        self.trigger, self.claimed, self.subscribed_since = trigger, None, None
+        self._warning = ""
 
     def warn(self, warning: str) -> None:
         """Tell of trouble that does not stop the trigger. The first warning stands."""
@@ -67,10 +69,9 @@ class Status:
     @contextmanager
     def showing(self, problem: Problem) -> Iterator[None]:
         """Show a problem until the block has dealt with it."""
-        before = self._verdict
         self.show(problem)
         yield
-        self.show(before.problem if before else Problem(Reason.STARTING.value, "it is catching up"))
+        self.show(None if self.subscribed_since else STARTING)
 
     def show(self, problem: Problem | None) -> None:
         """Say what stops the trigger, or with None that no change is missed from now on."""

@@ -11,19 +11,17 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from msgspec.structs import replace
 
 from kubecourier.bridge.roster import Roster, Trigger
-from kubecourier.bridge.status import Status
+from kubecourier.bridge.status import STARTING, Status
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.errors import StreamMissing
 from kubecourier.broker.log import Log
 from kubecourier.broker.writer import LogWriter
 from kubecourier.cel.specs import read_spec
-from kubecourier.schemas.conditions import Problem, Reason, TriggerError
+from kubecourier.schemas.conditions import Reason, TriggerError
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.state import TriggerRecord
 from kubecourier.schemas.triggers import Spec
 from kubecourier.service.tasks import ExpiringSemaphore
-
-STARTING = Problem(Reason.STARTING.value, "the first list of its scope has not ended")
 
 
 class Takeover:

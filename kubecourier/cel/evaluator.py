@@ -22,6 +22,8 @@ from typing import Any, BinaryIO, Literal
 import msgspec
 from msgspec import Struct
 
+from kubecourier.schemas.nesting import decode_any_depth
+
 CPU_SECONDS = 0.025
 MEMORY_BYTES = 256 * 2**20
 MAX_RESULT_LENGTH = 4096
@@ -150,8 +152,8 @@ def _variables(request: Request) -> Any:
     variables = _environment().Activation(
         {
             "kubecourier.type": request.type,
-            "object": _decode(request.object),
-            "oldObject": _decode(request.old_object),
+            "object": decode_any_depth(_decode, request.object),
+            "oldObject": decode_any_depth(_decode, request.old_object),
         }
     )
     # The library copies a variable whole at its first use. Have that done before the timer

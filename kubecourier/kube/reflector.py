@@ -49,6 +49,7 @@ GATHER_QUIET, GATHER_LONGEST = 0.15, 10.0
 CATCH_UP_WINDOW = 3.0
 STEADY = 3.0  # earlier failures are forgotten once a watch has lasted this long
 AWAIT_CRD = 2.0
+PAGE_RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -136,13 +137,15 @@ class Reflector:
                 return then
 
     async def _gather(self) -> None:
-        deadline, before = time.monotonic() + GATHER_LONGEST, None
-        while before != (len(self.followers), False) and time.monotonic() < deadline:
-            before = len(self.followers), self._pool.expects(self.source)
+        deadline = time.monotonic() + GATHER_LONGEST
+        while time.monotonic() < deadline:
+            count, expecting = len(self.followers), self._pool.expects(self.source)
             await asyncio.sleep(GATHER_QUIET)
+            if len(self.followers) == count and not expecting:
+                return
 
     async def _list(self, after: Continuation | None) -> State:
-        async with self._pool.lists_of[self.source.resource.plural], self._pool.lists:
+        async with self._pool.lists_of[self.source.resource], self._pool.lists.take():
             self.state = Listing(after)
             while True:
                 page = await self.source.page(after)
@@ -204,7 +207,9 @@ class Reflector:
             self._leave_history(position.version, error)
             if not position.just_listed:
                 return Gathering()
-        if isinstance(error, Gone) or position == Listing():
+        # A page that keeps failing may have a token that the API server no longer takes.
+        stuck = isinstance(position, Listing) and self._backoff.failures >= PAGE_RETRIES
+        if isinstance(error, Gone) or position == Listing() or stuck:
             position = Gathering()
         elif isinstance(position, Watching):
             position = Watching(position.version)

@@ -5,21 +5,23 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+from kubecourier.kube.discovery import Resource
 from kubecourier.kube.follower import Follower
 from kubecourier.kube.reflector import Gathering, Reflector, State, Watching
 from kubecourier.kube.source import Source
 from kubecourier.schemas.triggers import Scope
-from kubecourier.service.tasks import cancel
+from kubecourier.service.tasks import ExpiringSemaphore, cancel
 
-# Each list holds two pages in memory. One resource that hangs must not take every place.
-LISTS_AT_ONCE, LISTS_OF_ONE_RESOURCE = 12, 4
+# Each list holds two pages in memory, so only a few run at once. A list that takes long gives up
+# its place among all, since it may be hanging. It never gives up its place among its resource's.
+LISTS_AT_ONCE, LONG_LIST, LISTS_OF_ONE_RESOURCE = 8, 5.0, 4
 
 
 class Reflectors:
     def __init__(self, group: asyncio.TaskGroup, window: float) -> None:
         self.window = window  # how long a watch lasts
-        self.lists = asyncio.Semaphore(LISTS_AT_ONCE)
-        self.lists_of: defaultdict[str, asyncio.Semaphore] = defaultdict(
+        self.lists = ExpiringSemaphore(LISTS_AT_ONCE, LONG_LIST)
+        self.lists_of: defaultdict[Resource, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(LISTS_OF_ONE_RESOURCE)
         )
         self.reflector_of: dict[Follower, Reflector] = {}

@@ -94,7 +94,9 @@ async def test_a_deeply_nested_object_arrives_and_so_do_later_ones(
     watching = await courier.add(watch_trigger(namespace, "watching"))
     path = f"/api/v1/namespaces/{namespace}/configmaps"
     await create_nested(control_plane, courier, path, config_map(namespace, "deep"), depth)
-    omitting = await courier.add(watch_trigger(namespace, "omits", omit=["metadata.managedFields"]))
+    omitting = await courier.add(
+        watch_trigger(namespace, "omits", omit=["metadata.annotations"], when="true")
+    )
     await kube.create(config_map(namespace, "later"))
     assert sorted(events(await courier.calls(omitting, 2))) == [
         ("ADDED", "deep"),
@@ -132,3 +134,13 @@ async def test_an_unreadable_object_affects_only_itself(courier, objects):
     await trigger.got_everything()
     assert "skipped an unreadable object" in courier.bridge.log_text()
     await condition(objects.kube, trigger.manifest)
+
+
+async def test_a_trigger_can_be_edited_away_from_a_broken_resource(courier, objects, kube):
+    trigger = await courier.watch(objects, kind="WatchTrigger")
+    courier.api.inject(lambda request: request.path == objects.path, 503, times=None)
+    courier.api.cut(objects.is_watch)
+    await kube.create(config_map(objects.namespace, "healthy"))
+    await trigger.patch(resource="configmaps")
+    await trigger.called("healthy")
+    assert "giving up the previous scope" in courier.bridge.log_text()

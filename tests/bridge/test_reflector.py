@@ -189,3 +189,19 @@ async def test_only_so_many_lists_run_at_once(pool, source, objects, api_proxy):
     gate.open()
     for follower in followers:
         await until(follower, Subscribed)
+
+
+async def test_a_page_that_keeps_failing_begins_the_list_again(pool, objects, api_proxy):
+    created = await objects.create_many(40)
+    api_proxy.inject(objects.is_later_page, status_answer(504), times=reflector.PAGE_RETRIES + 1)
+    assert names(await until(pool.join(), ListEnded)) == created[:32] + created
+
+
+async def test_lists_that_hang_hold_up_no_other_resource(pool, source, api_proxy):
+    api_proxy.inject(lambda request: "/hung" in request.path, gate := Gate(), times=None)
+    for number in range(reflectors.LISTS_AT_ONCE):
+        hung = Resource("v1", f"hung{number}", "Hung", namespaced=True)
+        pool.join(of=Source(source.api, hung, source.namespace))
+    await gate.reached(reflectors.LISTS_AT_ONCE)
+    await until(pool.join(), Subscribed)
+    gate.open()

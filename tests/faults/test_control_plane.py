@@ -18,7 +18,10 @@ async def test_an_api_server_that_restarts_or_goes_back_in_time_brings_only_diff
     before = {name: await objects.create(name) for name in ("same", "edited", "deleted")}
     await trigger.news()
     await own_kube.create(config_map(namespace, "moves-the-version-on"))
+    courier.bridge.freeze()  # so that the snapshot holds the trigger without its conditions
+    await own_kube.patch_status(trigger.manifest, {"conditions": None})
     snapshot = await own_control_plane.snapshot_etcd()
+    courier.bridge.thaw()
 
     await own_control_plane.stop_apiserver()
     await says(courier.bridge, "API server")
@@ -34,6 +37,7 @@ async def test_an_api_server_that_restarts_or_goes_back_in_time_brings_only_diff
     news = await trigger.news()
     assert types(news) == {"edited": ["MODIFIED"], "deleted": ["ADDED"], "new": ["DELETED"]}
     assert trigger.calls("edited")[-1].json == before["edited"]
+    await trigger.shows("Subscribed")
 
     # The watch on triggers has come back to the present too, and survives their CRD.
     await courier.watch(objects, "meanwhile")
