@@ -22,6 +22,7 @@ from kubecourier.demo.board import Board
 from kubecourier.demo.ledger import Arrival, Change, Key, Ledger
 from kubecourier.sandbox.kube import Kube
 from kubecourier.sandbox.process import Process
+from kubecourier.sandbox.web import Answer
 from tests.harness.api_proxy import ApiProxy, status_answer
 from tests.harness.checkout import COMMAND
 from tests.support import eventually
@@ -146,7 +147,8 @@ async def test_in_a_context_it_keeps_to_a_scratch_namespace(
 
 
 async def test_an_event_that_never_comes_fails_it(scratch, control_plane, kube, api_proxy):
-    api_proxy.inject(lambda r: r.is_watch and r.path.endswith("/pods"), 200, times=None)
+    nothing = Answer(body='{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"1"}}}\n')
+    api_proxy.inject(lambda r: r.is_watch and r.path.endswith("/pods"), nothing, times=None)
     kubeconfig = control_plane.kubeconfig_for(server=api_proxy.url)
     async with demo(scratch, kubeconfig, command=(sys.executable, "-c", IMPATIENT)) as process:
         assert await process.wait(180) == 1

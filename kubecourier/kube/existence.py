@@ -15,7 +15,8 @@ from kubecourier.schemas.backoff import Backoff
 from kubecourier.service.logs import logger
 from kubecourier.service.tasks import alongside
 
-PATIENCE = 10.0  # without an answer: enough for most restarts of an API server
+# How long to go without an answer. It outlasts every idle connection, should those have died.
+PATIENCE = 20.0
 # Once that has run out, lookups get only one short try for this long.
 IMPATIENT_FOR, SHORT_TRY = 60.0, 1.0
 AT_ONCE = 8

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from kubecourier.kube.api import Api, Gone, Params, Status, api_error
+from kubecourier.kube.api import Api, ApiError, Gone, Params, Status, api_error
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.observations import Seen, at_or_before
 from kubecourier.schemas.nesting import decode_any_depth
@@ -24,6 +24,7 @@ WATCH_GRACE = 3.0
 PROBATION = 0.25
 # A name travels in a header, and NATS takes 64 KiB of those. Most kinds allow 253 characters.
 LONGEST_NAME = 8192
+METADATA_TIMEOUT = 4.0  # these requests are small, and changes may be waiting for them
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
@@ -117,6 +118,8 @@ class Source:
             try:
                 async with asyncio.timeout(0 if trusted else PROBATION):
                     chunk = await response.content.readany()
+                if not chunk:
+                    raise ApiError(502, "it ended a watch at once: let any proxy stream answers")
             except TimeoutError:
                 if not trusted:
                     await self._check_not_future(version)
@@ -162,7 +165,8 @@ class Source:
 
     async def _metadata(self, namespace: str, params: Params) -> _List:
         path, headers = self.resource.path(namespace), {"Accept": METADATA_ONLY}
-        async with self.api.open("GET", path, params, headers=headers) as response:
+        request = self.api.open("GET", path, params, headers=headers, silence=METADATA_TIMEOUT)
+        async with request as response:
             return decode_any_depth(_decode_list, await response.read())
 
     @property

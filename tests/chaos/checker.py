@@ -187,11 +187,16 @@ class Lane:
 
     def _check_debounce(self, matched):
         quiet = self.trigger.debounce - CLOCK_SLACK
-        for (before, _), (due, sent) in itertools.pairwise(matched):
-            arrived = sent.first.arrived
+        first_waiting = 0  # the oldest write that the sender cannot know to be dealt with
+        for (before, earlier), (due, sent) in itertools.pairwise(matched):
+            # A relay that takes over may not know that its predecessor's last request succeeded.
+            if earlier.first.sender == sent.first.sender:
+                first_waiting = before.write + 1
+            since = self.writes[first_waiting or before.write].began
+            first_waiting, arrived = before.write + 1, sent.first.arrived
             if due.event.type != MODIFIED or arrived - self.writes[due.write].began >= quiet:
                 continue
-            overdue = arrived - self.writes[before.write + 1].began >= DEBOUNCE_BOUND * quiet
+            overdue = arrived - since >= DEBOUNCE_BOUND * quiet
             later = (write for write in self.writes[due.write :] if write.began < arrived)
             if not overdue and all(self.trigger.view(write.state) for write in later):
                 self.accuse("early", sent.first, "came before the object was quiet")

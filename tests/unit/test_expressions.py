@@ -109,10 +109,9 @@ def test_the_largest_object_is_within_the_limits():
     assert Expression("size(object.items) == size(oldObject.items)").test("MODIFIED", body, body)
 
 
-def test_an_object_too_deep_to_read_is_a_failure():
-    body = b'{"a":' * 9000 + b"1" + b"}" * 9000
-    with pytest.raises(ExpressionError):
-        Expression("has(object.a)").test("ADDED", body, None)
+def test_an_object_that_nests_deeply_can_still_be_judged():
+    body = b'{"b":1,"a":' * 9000 + b"1" + b"}" * 9000
+    assert Expression("object.a.a.b == 1").test("ADDED", body, None)
 
 
 def test_a_killed_evaluator_costs_no_match():
