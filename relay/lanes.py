@@ -112,6 +112,14 @@ class Lanes:
         self._waiting += 1
         self._move(lane, Stage.RECOVERING)
 
+    def recall(self, key: str, type: EventType, stored: float, now: float) -> None:
+        """Let a reopened lane's debounce count from one of its events. Give them in order."""
+        lane = self._lanes[key]
+        quiet_at = lane.quiet_at
+        self._debounce(lane, type, stored, now)
+        if len(lane.items) > 1:  # a newer event has been admitted meanwhile
+            lane.quiet_at = quiet_at
+
     def recover(self, found: dict[str, list[Item]], now: float) -> None:
         """Give the reopened lanes their later events, up to the cursor's old position."""
         for lane in list(self._at[Stage.RECOVERING].values()):
@@ -139,11 +147,9 @@ class Lanes:
         lane = known or self._open(key)
         lane.items.append(item)
         self._waiting += 1
-        if period := self._policy.debounce:
-            stored = min(stored, now)  # the bridge has another clock
-            lane.quiet_at = 0 if item.type is EventType.DELETED else stored + period
-            lane.overdue_at = min(lane.overdue_at, stored + LONGEST_DEBOUNCE * period)
-        if known is None or (period and lane.stage in (Stage.FRESH, Stage.RETRY, Stage.RESTING)):
+        self._debounce(lane, item.type, stored, now)
+        idle = lane.stage in (Stage.FRESH, Stage.RETRY, Stage.RESTING)
+        if known is None or (self._policy.debounce and idle):
             self._place(lane, now)
         elif lane.stage is Stage.ENDED:
             self._queued_behind_end = True
@@ -276,6 +282,12 @@ class Lanes:
     def _open(self, key: str) -> Lane:
         lane = self._lanes[key] = Lane(key)
         return lane
+
+    def _debounce(self, lane: Lane, type: EventType, stored: float, now: float) -> None:
+        if period := self._policy.debounce:
+            stored = min(stored, now)  # the bridge has another clock
+            lane.quiet_at = 0 if type is EventType.DELETED else stored + period
+            lane.overdue_at = min(lane.overdue_at, stored + LONGEST_DEBOUNCE * period)
 
     def _place(self, lane: Lane, now: float) -> None:
         """Put a lane that could send where it has to wait."""

@@ -63,6 +63,7 @@ class Track:
                 self._holes[record.key] = hole.seq
                 problem = problems.get(hole.seq, EARLIER)
                 self.lanes.reopen(hole, record.key, self._type(record), problem)
+                self.lanes.recall(record.key, self._type(record), record.time, clock.now())
 
     async def run(self) -> None:
         async with alongside(self._retrying(self._recover)):
@@ -114,6 +115,7 @@ class Track:
                         and self._wants(record)
                     ):
                         found[record.key].append(Item(record.seq, self._type(record)))
+                        self.lanes.recall(record.key, self._type(record), record.time, clock.now())
             self.lanes.recover(found, clock.now())
             self._moved()
 

@@ -50,6 +50,16 @@ def test_retry_after_outlasts_the_backoff_and_the_targets_return():
     assert next_send(lanes, 190).attempt == 2
 
 
+def test_a_debounce_outlasts_a_handover():
+    before = lanes_with(MODIFIED, debounce=5)
+    lanes = Lanes(cursor := before.propose(), Policy(concurrency=4, retry_for=60, debounce=5))
+    lanes.reopen(cursor.holes[0], "a", MODIFIED, None)
+    lanes.recall("a", MODIFIED, 100, 101)
+    lanes.recover({}, 101)
+    assert next_send(lanes, 104) is None
+    assert next_send(lanes, 105).seq == 1
+
+
 def test_an_outage_does_not_count_towards_retry_for():
     lanes = lanes_with(ADDED)
     for now, answer in [(100, FAILED), (150, UNAVAILABLE), (5000, UNAVAILABLE), (5050, FAILED)]:
