@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.client import Broker
 from kubecourier.broker.members import Members
+from kubecourier.relay.progress.failures import CommitFailures
 from kubecourier.relay.settings import Settings
-from kubecourier.relay.stalls import Stalls
-from kubecourier.relay.targets import Outlets
+from kubecourier.relay.targets.sender import Outlets
 from kubecourier.relay.tracks import Unsent
 from kubecourier.service.cache import Cache
 from kubecourier.service.tracing import Tracer
@@ -21,6 +21,6 @@ class Context:
     catalog: Catalog
     members: Members
     outlets: Outlets
-    stalls: Stalls
+    stalls: CommitFailures
     tracer: Tracer | None
     unsent: Unsent = field(default_factory=lambda: Cache(16 << 20))

@@ -12,14 +12,14 @@ from kubecourier.broker.log import Log
 from kubecourier.cel.budget import CpuBudget
 from kubecourier.cel.expressions import ExpressionError
 from kubecourier.relay import clock
-from kubecourier.relay.answers import Answer, Outcome
-from kubecourier.relay.committer import Committer
+from kubecourier.relay.config import DeliveryConfig
 from kubecourier.relay.context import Context
-from kubecourier.relay.cooldowns import LEAD, Cooldowns
-from kubecourier.relay.lanes import Send
 from kubecourier.relay.metrics import Meters
-from kubecourier.relay.orders import Orders
-from kubecourier.relay.targets import Sender
+from kubecourier.relay.progress.committer import Committer
+from kubecourier.relay.scheduling.cooldowns import LEAD, Cooldowns
+from kubecourier.relay.scheduling.lanes import Send
+from kubecourier.relay.scheduling.outcomes import Answer, Outcome
+from kubecourier.relay.targets.sender import Sender
 from kubecourier.relay.tracks import Track
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.events import Event
@@ -43,7 +43,7 @@ class Courier:
         self._meters = meters
         self._cpu_budget = CpuBudget(log.info.trigger.namespace)
 
-    async def carry(self, orders: Orders, track: Track, send: Send) -> Answer | None:
+    async def carry(self, orders: DeliveryConfig, track: Track, send: Send) -> Answer | None:
         """Return the answer, if there was a request."""
         lanes, function = track.lanes, track.function
         sender = orders.sender(function)
@@ -118,7 +118,7 @@ class Courier:
         self._meters.delivered.inc()
         track.lanes.finish(send)
 
-    async def _cooldown_key(self, orders: Orders, event: Event) -> str:
+    async def _cooldown_key(self, orders: DeliveryConfig, event: Event) -> str:
         key = f"object {event.key}"
         if orders.cooldown_key:
             async with self._cpu_budget.spend():

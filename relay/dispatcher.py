@@ -16,17 +16,17 @@ from msgspec.structs import replace
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.log import Log
 from kubecourier.relay import clock
-from kubecourier.relay.answers import Outcome
-from kubecourier.relay.committer import Committer
+from kubecourier.relay.config import DeliveryConfig
 from kubecourier.relay.context import Context
-from kubecourier.relay.cooldowns import Cooldowns
 from kubecourier.relay.courier import Courier
 from kubecourier.relay.jobs import TRACKS
-from kubecourier.relay.lanes import Lane, Send, Stage
-from kubecourier.relay.lease import Lease
 from kubecourier.relay.metrics import Meters
-from kubecourier.relay.orders import Orders
-from kubecourier.relay.pace import Pace
+from kubecourier.relay.progress.committer import Committer
+from kubecourier.relay.progress.lease import Lease
+from kubecourier.relay.scheduling.cooldowns import Cooldowns
+from kubecourier.relay.scheduling.lanes import Lane, Send, Stage
+from kubecourier.relay.scheduling.outcomes import Outcome
+from kubecourier.relay.scheduling.throttle import Throttle
 from kubecourier.relay.tracks import Track
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.state import Control, Cursor, Held, Job, Progress
@@ -40,7 +40,7 @@ LAST_COMMIT_TIMEOUT = 3.0
 class _Way:
     """The requests to one target, whatever their tracks."""
 
-    pace: Pace = field(default_factory=Pace)
+    pace: Throttle = field(default_factory=Throttle)
     sending: dict[str, asyncio.Task[None]] = field(default_factory=dict)  # by object
 
 
@@ -51,7 +51,7 @@ class Dispatcher:
         log: Log,
         lease: Lease,
         progress: Progress,
-        orders: Orders,
+        orders: DeliveryConfig,
         meters: Meters,
     ) -> None:
         self.orders = orders
@@ -91,7 +91,7 @@ class Dispatcher:
             async with asyncio.timeout(LAST_COMMIT_TIMEOUT):
                 await self._lease.commit(self._propose(), release=True)
 
-    def obey(self, orders: Orders) -> None:
+    def obey(self, orders: DeliveryConfig) -> None:
         before, self.orders, now = self.orders, orders, clock.now()
         control = orders.control
         ours = control if control.log == self._log.id else Control()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kubecourier.broker.letters import Letters
 from kubecourier.relay import clock
-from kubecourier.relay.lanes import Item
+from kubecourier.relay.scheduling.lanes import Item
 from kubecourier.relay.tracks import Track
 from kubecourier.schemas.events import Event, EventType
 from kubecourier.schemas.records import Change, Forgotten, Position, Record, Stored

@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from kubecourier.relay.answers import Outcome
+from kubecourier.relay.scheduling.outcomes import Outcome
 from kubecourier.schemas.triggers import Ref
 from kubecourier.service.metrics import LABELS, Series
 

@@ -9,11 +9,11 @@ from kubecourier.broker import backlog
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
-from kubecourier.relay.answers import Outcome
 from kubecourier.relay.context import Context
 from kubecourier.relay.dispatcher import Dispatcher
-from kubecourier.relay.lanes import Lane
 from kubecourier.relay.metrics import Meters
+from kubecourier.relay.scheduling.lanes import Lane
+from kubecourier.relay.scheduling.outcomes import Outcome
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.state import Report
 from kubecourier.schemas.triggers import Ref

@@ -7,15 +7,15 @@ from kubecourier import __version__
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.client import Broker
 from kubecourier.broker.members import Members
-from kubecourier.relay.client import Client
 from kubecourier.relay.context import Context
 from kubecourier.relay.dispatcher import LAST_COMMIT_TIMEOUT
-from kubecourier.relay.endpoints import Endpoints, EndpointsError
 from kubecourier.relay.metrics import ENDPOINTS_BROKEN
+from kubecourier.relay.progress.failures import CommitFailures
 from kubecourier.relay.settings import Settings
-from kubecourier.relay.signing import Signer
-from kubecourier.relay.stalls import Stalls
-from kubecourier.relay.targets import Outlets
+from kubecourier.relay.targets.client import Client
+from kubecourier.relay.targets.endpoints import Endpoints, EndpointsError
+from kubecourier.relay.targets.sender import Outlets
+from kubecourier.relay.targets.signing import Signer
 from kubecourier.relay.worker import Worker
 from kubecourier.schemas.state import Member
 from kubecourier.service import tracing
@@ -64,7 +64,7 @@ class Relay:
             catalog=Catalog(broker, self._pending.add),
             members=Members(broker, me, self._pending.add_everything),
             outlets=outlets,
-            stalls=Stalls(health.check("progress", at_first="")),
+            stalls=CommitFailures(health.check("progress", at_first="")),
             tracer=tracing.from_environment("kubecourier-relay"),
         )
         health.changed = self._pending.add_everything

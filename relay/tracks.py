@@ -8,7 +8,7 @@ from typing import TypeAlias
 from kubecourier.broker.errors import BrokerError, LogChanged
 from kubecourier.broker.log import Log
 from kubecourier.relay import clock
-from kubecourier.relay.lanes import Item, Lanes, Policy
+from kubecourier.relay.scheduling.lanes import Item, Lanes, Policy
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.events import Event, EventType

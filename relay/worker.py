@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from kubecourier.broker.errors import BrokerError, LogChanged
 from kubecourier.broker.log import Log
 from kubecourier.relay import reporter
+from kubecourier.relay.config import DeliveryConfig
 from kubecourier.relay.context import Context
 from kubecourier.relay.dispatcher import Dispatcher
-from kubecourier.relay.lease import Lease
 from kubecourier.relay.metrics import Meters
-from kubecourier.relay.orders import Orders
+from kubecourier.relay.progress.lease import Lease
 from kubecourier.relay.reporter import Reporter
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import TriggerError
@@ -108,8 +108,8 @@ class Worker:
             dispatcher.obey(orders)
             await wait(self._noticed, None)
 
-    def _orders(self) -> Orders:
-        return Orders(self._context, self._trigger, self._spec, self._control())
+    def _orders(self) -> DeliveryConfig:
+        return DeliveryConfig(self._context, self._trigger, self._spec, self._control())
 
     def _control(self) -> Control:
         return self._context.catalog.controls.get(self._trigger.uid, Control())

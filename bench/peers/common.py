@@ -14,7 +14,7 @@ import uvloop
 from yarl import URL
 
 from bench.signature import sign
-from kubecourier.relay.client import Client, route
+from kubecourier.relay.targets.client import Client, route
 
 VARIABLE = "BENCH_TASK"
 WAITING = "waiting for SIGUSR1"

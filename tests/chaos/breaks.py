@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kubecourier.bridge.diff import Diff
 from kubecourier.cli.main import main
 from kubecourier.relay.courier import Courier
-from kubecourier.relay.lanes import Lanes, Stage
+from kubecourier.relay.scheduling.lanes import Lanes, Stage
 from kubecourier.schemas.records import Chain
 from kubecourier.schemas.state import Hole
 from tests.chaos.stalls import STALL_LIMIT

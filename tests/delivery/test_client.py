@@ -9,9 +9,9 @@ from contextlib import suppress
 import pytest
 from yarl import URL
 
-from kubecourier.relay import client, wire
-from kubecourier.relay.client import Client, NoConnection, route
-from kubecourier.relay.wire import KEPT_BYTES, LONGEST_ANSWER, Broken
+from kubecourier.relay.targets import client, wire
+from kubecourier.relay.targets.client import Client, NoConnection, route
+from kubecourier.relay.targets.wire import KEPT_BYTES, LONGEST_ANSWER, Broken
 from tests.support import eventually
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"

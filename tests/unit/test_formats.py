@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from kubecourier.relay import chat
-from kubecourier.relay.formats import Formatter
+from kubecourier.relay.targets import chat
+from kubecourier.relay.targets.formats import Formatter
 from kubecourier.schemas.events import Event, EventType
 from kubecourier.schemas.triggers import Target
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import pytest
 
-from kubecourier.relay.answers import TAKEN, Answer, Outcome
-from kubecourier.relay.lanes import Item, Lanes, Policy, Stage
+from kubecourier.relay.scheduling.lanes import Item, Lanes, Policy, Stage
+from kubecourier.relay.scheduling.outcomes import TAKEN, Answer, Outcome
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.records import Position

@@ -6,10 +6,11 @@ from email.utils import formatdate
 
 import pytest
 
-from kubecourier.relay.answers import TAKEN, Answer, Outcome, judge
-from kubecourier.relay.cooldowns import MAX_KEYS, Cooldowns
-from kubecourier.relay.lanes import MAX_LANES, Item, Lanes, Policy, Stage
-from kubecourier.relay.pace import Pace
+from kubecourier.relay.scheduling.cooldowns import MAX_KEYS, Cooldowns
+from kubecourier.relay.scheduling.lanes import MAX_LANES, Item, Lanes, Policy, Stage
+from kubecourier.relay.scheduling.outcomes import TAKEN, Answer, Outcome
+from kubecourier.relay.scheduling.throttle import Throttle
+from kubecourier.relay.targets.answers import judge
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.state import Cursor
 
@@ -133,7 +134,7 @@ def test_discarding_spares_later_events_and_ends_the_one_in_flight_if_it_fails()
 
 
 def test_a_target_that_is_down_gets_a_retry_a_second_until_one_succeeds():
-    pace, now = Pace(), 0
+    pace, now = Throttle(), 0
     for number in range(200):
         now = max(now, pace.retry_at(untried=False))
         pace.begin(now, retrying=True)
@@ -146,7 +147,7 @@ def test_a_target_that_is_down_gets_a_retry_a_second_until_one_succeeds():
 
 
 def test_slow_retries_leave_room_and_time_for_untried_events():
-    pace = Pace()
+    pace = Throttle()
     pace.concurrency = 2
     pace.begin(0, retrying=True)
     assert (pace.retry_at(untried=False), pace.free_at()) == (math.inf, 0)
@@ -156,7 +157,7 @@ def test_slow_retries_leave_room_and_time_for_untried_events():
 
 
 def test_one_objects_retry_after_holds_no_other_but_a_chorus_holds_all():
-    pace, wait = Pace(), Answer(Outcome.UNAVAILABLE, retry_after=9)
+    pace, wait = Throttle(), Answer(Outcome.UNAVAILABLE, retry_after=9)
     for key in "aaab":
         pace.answered(key, wait, 0, 1, retry=False)
     assert pace.free_at() == 0

@@ -17,7 +17,7 @@ from enum import Enum, auto
 
 from msgspec import Struct, field
 
-from kubecourier.relay.answers import Answer, Outcome
+from kubecourier.relay.scheduling.outcomes import Answer, Outcome
 from kubecourier.schemas import backoff
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.events import EventType

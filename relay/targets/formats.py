@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from kubecourier.cel.expressions import Expression
-from kubecourier.relay import chat
+from kubecourier.relay.targets import chat
 from kubecourier.schemas.changes import patch
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Target

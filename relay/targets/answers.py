@@ -3,32 +3,12 @@
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
-from enum import StrEnum
 
-from msgspec import Struct
-
+from kubecourier.relay.scheduling.outcomes import TAKEN, Answer, Outcome
 from kubecourier.schemas.conditions import Problem, Reason
 
 # A mistaken or hostile Retry-After must not silence a trigger for days.
 LONGEST_RETRY_AFTER = 3600.0
-
-
-class Outcome(StrEnum):
-    DELIVERED = "delivered"
-    UNAVAILABLE = "unavailable"  # says nothing about the event: try again without limit
-    FAILED = "failed"  # try again until the object has been failing for `retryFor`
-    REFUSED = "refused"  # a dead letter at once
-
-
-class Answer(Struct, frozen=True, gc=False):
-    outcome: Outcome
-    problem: Problem | None = None
-    status: int | None = None
-    retry_after: float = 0
-    text: str = ""  # how its body began. It goes into a dead letter and nowhere else
-
-
-TAKEN = Answer(Outcome.DELIVERED)
 
 
 def judge(target: str, status: int, headers: Mapping[str, str], text: str, router: bool) -> Answer:

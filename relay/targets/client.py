@@ -20,8 +20,8 @@ from aiohappyeyeballs import start_connection
 from yarl import URL
 
 from kubecourier import __version__
-from kubecourier.relay.resolver import Resolver
-from kubecourier.relay.wire import Response, Wire
+from kubecourier.relay.targets.resolver import Resolver
+from kubecourier.relay.targets.wire import Response, Wire
 from kubecourier.schemas.events import header_lines
 from kubecourier.service.tasks import alongside
 

@@ -14,7 +14,7 @@ from kubecourier.broker.buckets import Table
 from kubecourier.broker.errors import BrokerError, Conflict, StreamMissing
 from kubecourier.broker.log import Log
 from kubecourier.broker.members import Members
-from kubecourier.relay.stalls import Stalls
+from kubecourier.relay.progress.failures import CommitFailures
 from kubecourier.schemas.state import Progress
 
 TERM = 2.0
@@ -26,7 +26,7 @@ class Lost(Conflict):
 
 
 class Lease:
-    def __init__(self, table: Table[Progress], log: Log, me: str, stalls: Stalls) -> None:
+    def __init__(self, table: Table[Progress], log: Log, me: str, stalls: CommitFailures) -> None:
         self._table = table
         self._log = log
         self._uid = log.info.trigger.uid

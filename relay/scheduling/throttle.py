@@ -5,7 +5,7 @@ Retries share the target with events that have not been tried, and neither starv
 
 import math
 
-from kubecourier.relay.answers import Answer, Outcome
+from kubecourier.relay.scheduling.outcomes import Answer, Outcome
 
 # After this many failures in a row each further one widens the gap between retries by a step, up
 # to the widest. So a target that is down gets about a request a second, however many objects wait.
@@ -16,7 +16,7 @@ CHORUS = 3
 CREDIT = 0.005
 
 
-class Pace:
+class Throttle:
     def __init__(self) -> None:
         self.concurrency = 1
         self.rate = 0.0

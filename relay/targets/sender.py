@@ -10,13 +10,13 @@ from itertools import accumulate
 from yarl import URL
 
 from kubecourier.cel.budget import CpuBudget
-from kubecourier.relay import answers, client
-from kubecourier.relay.answers import Answer
-from kubecourier.relay.client import Client, NoConnection, Route
-from kubecourier.relay.endpoints import Endpoint, Endpoints
-from kubecourier.relay.formats import Formatter
-from kubecourier.relay.signing import Signer
-from kubecourier.relay.wire import Broken
+from kubecourier.relay.scheduling.outcomes import Answer, Outcome
+from kubecourier.relay.targets import answers, client
+from kubecourier.relay.targets.client import Client, NoConnection, Route
+from kubecourier.relay.targets.endpoints import Endpoint, Endpoints
+from kubecourier.relay.targets.formats import Formatter
+from kubecourier.relay.targets.signing import Signer
+from kubecourier.relay.targets.wire import Broken
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Function, Target
@@ -84,7 +84,7 @@ class Sender:
             delivery_id = _delivery_id(event, headers.get("X-Courier-Replay", ""))
             headers |= endpoint.signature(delivery_id, body)
         else:
-            return Answer(answers.Outcome.UNAVAILABLE, self.obstacle)
+            return Answer(Outcome.UNAVAILABLE, self.obstacle)
         try:
             status, received, start = await outlets.client.post(route, headers, body, self.timeout)
         except NoConnection as error:

@@ -18,7 +18,7 @@ from standardwebhooks.webhooks import Webhook
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from yarl import URL
 
-from kubecourier.relay import client
+from kubecourier.relay.targets import client
 from kubecourier.schemas.triggers import is_dns_label
 
 MAX_FILE_BYTES = 2**20  # all that a Secret can hold

@@ -4,15 +4,15 @@ from msgspec.structs import replace
 
 from kubecourier.cel.expressions import Expression, ExpressionError
 from kubecourier.relay.context import Context
-from kubecourier.relay.lanes import Policy
-from kubecourier.relay.targets import Sender
+from kubecourier.relay.scheduling.lanes import Policy
+from kubecourier.relay.targets.sender import Sender
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.state import Control
 from kubecourier.schemas.triggers import Function, Ref, Spec, Target
 
 
-class Orders:
+class DeliveryConfig:
     def __init__(self, context: Context, trigger: Ref, spec: Spec, control: Control) -> None:
         settings, delivery = context.settings, spec.delivery
         self.spec = spec

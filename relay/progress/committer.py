@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from kubecourier.broker.client import Broker
 from kubecourier.broker.errors import BrokerError
-from kubecourier.relay.lease import TERM, Lease, Lost
+from kubecourier.relay.progress.lease import TERM, Lease, Lost
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.state import Progress
 

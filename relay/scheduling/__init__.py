@@ -1,0 +1,1 @@
+"""Decides what is sent next. No I/O."""

@@ -1,0 +1,1 @@
+"""Reaches functions and endpoints."""
