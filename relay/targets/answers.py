@@ -11,7 +11,9 @@ from kubecourier.schemas.conditions import Problem, Reason
 LONGEST_RETRY_AFTER = 3600.0
 
 
-def judge(target: str, status: int, headers: Mapping[str, str], text: str, router: bool) -> Answer:
+def judge(
+    target: str, status: int, headers: Mapping[str, str], text: str, *, router: bool, path: str
+) -> Answer:
     """`headers` has lower-case names."""
     if 200 <= status < (400 if router else 300):
         return TAKEN

@@ -100,7 +100,10 @@ class Sender:
         text = start.decode(errors="replace") if status >= 300 else ""
         if endpoint and text and _quotes(text, endpoint):
             text = "(withheld: it quotes the endpoint's URL or headers)"
-        return answers.judge(target, status, received, text[:ANSWER_LENGTH], router=not endpoint)
+        path = route.uri.partition("?")[0]
+        return answers.judge(
+            target, status, received, text[:ANSWER_LENGTH], router=not endpoint, path=path
+        )
 
 
 def _delivery_id(event: Event, replay: str) -> str:
