@@ -7,7 +7,7 @@ from collections.abc import Callable
 PERSISTENT = 3
 
 
-class Stalls:
+class CommitFailures:
     def __init__(self, report: Callable[[str], None]) -> None:
         self.cause = ""
         self._report = report
