@@ -19,6 +19,7 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from kubecourier.schemas.controls import spell_out_controls
 from kubecourier.schemas.units import format_duration
 
 NONE = "-"
@@ -39,10 +40,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def safe(value: object) -> str:
     """Spell out all that a terminal would obey and not show: escapes, newlines, bidi marks."""
-    text = str(value)
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return spell_out_controls(str(value))
 
 
 def text(value: object, style: str = "") -> Text:

@@ -13,6 +13,7 @@ import msgspec
 
 from kubecourier.cel.expressions import EvaluatorUnavailable, Expression, ExpressionError
 from kubecourier.schemas.changes import ABSENT, Difference, changes, without_secret_values
+from kubecourier.schemas.controls import spell_out_controls
 from kubecourier.schemas.events import Event, EventType
 
 MAX_LENGTH = 3000  # Slack and Mattermost split or cut a message at about 4,000 characters
@@ -74,8 +75,7 @@ def _shorten(text: str, length: int) -> str:
 
 
 def _printable(line: str) -> str:
-    """Spell out what could start a line of its own, or reverse the text around it."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[: MAX_LENGTH + 1])
+    return spell_out_controls(line[: MAX_LENGTH + 1])
 
 
 def _inert(text: str) -> str:

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+import unicodedata
 
 import click
 import pytest
@@ -22,6 +23,7 @@ PAGES = ["commands", "troubleshooting", "migrating", "python"]
 def test_help_imports_nothing_heavy():
     program = """if True:
         import sys
+import unicodedata
         before = set(sys.modules)
         from kubecourier.cli.main import cli
         cli(["--help"], standalone_mode=False)
@@ -77,7 +79,11 @@ async def test_bad_input_is_one_message(words, cause):
 
 def test_no_character_gets_past_safe():
     everything = "".join(map(chr, range(sys.maxunicode + 1)))
-    assert terminal.safe(everything).isprintable()
+    shown = terminal.safe(everything)
+    assert not {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, shown))
+    reordering = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+    assert not reordering & set(map(unicodedata.bidirectional, shown))
+    assert terminal.safe("👩\u200d👧 9\u202fh") == "👩\u200d👧 9\u202fh"
     assert terminal.as_json(everything[:0xD800]).isascii()
     assert terminal.safe("naïve 日本語 [red]") == "naïve 日本語 [red]"
 

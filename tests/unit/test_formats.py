@@ -102,6 +102,13 @@ def test_a_message_replaces_the_text_unless_it_fails(message, text):
     assert said(event({"name": "web"}), message) == text
 
 
+def test_chat_spells_out_only_control_characters():
+    ordinary = "👨\u200d👩\u200d👧 9\u202f% \u00a0\u200c\U000e0067"
+    changed = event({"note": ordinary + "\x1b\x85\u202e\u2066"}, {})
+    assert said(changed, "object.note") == ordinary + "\\x1b\n\\u202e\\u2066"
+    assert ordinary + r"\u001b\x85\u202e\u2066" in said(changed)
+
+
 def test_chat_is_bounded():
     many = event({f"{n}" + "&" * 500: "<" * 5000 for n in range(100)}, {})
     assert len(said(many)) <= chat.MAX_LENGTH
