@@ -22,6 +22,7 @@ from typing import Any, BinaryIO, Literal
 import msgspec
 from msgspec import Struct
 
+from kubecourier.cel.quantities import NOT_A_QUANTITY, NOT_AN_INTEGER
 from kubecourier.schemas.nesting import decode_any_depth
 
 CPU_SECONDS = 0.025
@@ -41,6 +42,12 @@ _CAUSES = {
     "cannot convert": "could not convert a value to the type asked for",
     "by zero": "divided by zero",
     "overflow": "overflowed a number or a time",
+    NOT_A_QUANTITY: "met a value that is not a quantity; test with isQuantity()",
+    NOT_AN_INTEGER: "used asInteger() on a fraction or a huge quantity; use asApproximateFloat()",
+    "not JSON compliant": "gave toJson() a value that JSON cannot hold, such as infinity",
+    "invalid base64": "decoded text that is not base64",
+    "malformed UTF-8": "used string() on bytes that are not UTF-8 text",
+    "cannot slice": "used slice() beyond the ends of a list; test its size() first",
 }
 
 
@@ -76,7 +83,8 @@ def receive(stream: BinaryIO) -> bytes:
 @cache
 def _environment() -> Any:
     from cel_expr_python import cel
-    from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
+
+    from kubecourier.cel import functions
 
     return cel.NewEnv(
         # CEL has a `type` of its own. One in the expression's container is found first.
@@ -86,11 +94,7 @@ def _environment() -> Any:
             "object": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
             "oldObject": cel.Type.DYN,
         },
-        extensions=[
-            ext_bindings.ExtBindings(),
-            ext_optional.ExtOptional(),
-            ext_strings.ExtStrings(),
-        ],
+        extensions=functions.extensions(),
     )
 
 
