@@ -19,6 +19,7 @@ from kubecourier.cel.expressions import ExpressionError
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.observations import BOOKMARK, Found, Seen, at_or_before
 from kubecourier.schemas.events import EventType
+from kubecourier.schemas.fields import TooManyFields
 from kubecourier.schemas.index import Entry, Index
 from kubecourier.schemas.records import Change, Forgotten, Listing, Resume, State
 from kubecourier.schemas.triggers import Spec
@@ -121,13 +122,19 @@ class Diff:
             dropped_by = "existing" if difference.existing else self._filters.drops(type, body, old)
         except ExpressionError as error:
             dropped_by, warning = "when", f"spec.when {error}. Such a change does not match"
-        except (RecursionError, msgspec.DecodeError):
+        except (RecursionError, msgspec.DecodeError, TooManyFields) as error:
             # Whatever `omit` names must not get out, and the change must not be lost.
             body, old = self._identity(seen), None
             dropped_by = None if type in self._spec.filter.events else "events"
             if difference.existing:
                 dropped_by = "existing"
             warning = f"{seen.key[:300]} could not be filtered, and was sent without its contents"
+            if isinstance(error, TooManyFields):
+                warning += ": spec.omit leads through too many of its fields; use fewer wildcards"
+        path_warning = self._filters.take_warning()
+        # A warning on a change that `when` dropped is counted as a failure of `when`.
+        if dropped_by != "when":
+            warning = warning or path_warning
         if dropped_by and type is EventType.DELETED:
             return Draft(Forgotten(seen.key, difference.resume), b"", None, dropped_by, warning)
         if dropped_by:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from kubecourier.schemas import paths
-from kubecourier.schemas.paths import Path
+from kubecourier.schemas.paths import Keys
 
 
 class Absent(Enum):
@@ -88,7 +88,7 @@ def without_secret_values(object: dict[str, Any]) -> dict[str, Any]:
     return object | hidden
 
 
-def _differences(path: Path, old: Any, new: Any) -> Iterator[tuple[Path, Any, Any]]:
+def _differences(path: Keys, old: Any, new: Any) -> Iterator[tuple[Keys, Any, Any]]:
     if same(old, new):
         return
     # Values below MAX_DEPTH are compared whole, which limits the recursion and the length of a

@@ -127,7 +127,10 @@ spec:
                 omit:
                   description: >-
                     Fields to remove before anything is filtered, stored or sent. A path is dotted
-                    (metadata.managedFields), or a JSON Pointer if it starts with "/".
+                    (metadata.managedFields, data.tls.key, data['tls.key']), or a JSON Pointer if
+                    it starts with "/". [0] is one item of a list, and * or [*] is every item or
+                    key (spec.containers[*].env). The Ready condition warns of a path that does
+                    not fit an object.
                   type: array
                   maxItems: 64
                   items:
@@ -135,7 +138,7 @@ spec:
                     minLength: 1
                     maxLength: 1024
                     x-kubernetes-validations:
-                      - rule: "!self.matches('^/?(apiVersion|kind|metadata([./](name|namespace|uid|resourceVersion))?)$')"
+                      - rule: "!self.matches('^/?(apiVersion|kind|(metadata|[*])([./](name|namespace|uid|resourceVersion|[*]))?)$')"
                         message: >-
                           an event needs its object's apiVersion, kind, name, namespace, uid and
                           resourceVersion: omit only other fields
@@ -157,7 +160,7 @@ spec:
                 onChange:
                   description: >-
                     Keep a MODIFIED only if one of these fields changed, or deletion began. A path
-                    is dotted (status.conditions), or a JSON Pointer if it starts with "/".
+                    is written as for omit (status.conditions, spec.containers[*].image).
                   type: array
                   maxItems: 64
                   items: {type: string, minLength: 1, maxLength: 1024}
@@ -166,6 +169,8 @@ spec:
                     Keep an event only if this CEL expression is true. It can read type, object and
                     oldObject, which is the previous state seen, or null. An event on which it
                     fails, as on a missing field, does not match; that is counted and shown.
+                    It can use quantity(), toJson() and CEL's string, list, math and base64
+                    extensions.
                   type: string
                   maxLength: 4096
                 target:

@@ -1,102 +1,109 @@
-"""Paths into an object: dotted (`spec.replicas`), or a JSON Pointer if they start with `/`.
+"""How paths into an object are written: dotted, or as a JSON Pointer if they start with `/`.
 
-`get` and `remove` work on JSON text and decode only the levels that a path goes through. That is
-faster than decoding the object, and leaves every number and string exactly as it was written.
+`fields` follows them through an object.
 """
 
 import re
-from collections.abc import Iterable
-from typing import TypeAlias
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
 
-import msgspec
-from msgspec import Raw
-
-Path: TypeAlias = tuple[str, ...]
+# The place of one value in an object: the keys and list positions that lead to it.
+Keys: TypeAlias = tuple[str, ...]
 
 MAX_DEPTH = 32
 
-_PLAIN_KEY = re.compile(r"[^.\[\]*\s]+")
-_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
-_decode_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None).decode
+_DOTTED_STEP = re.compile(
+    r"""
+      \. (?P<any> \* )
+    | \. (?P<plain> (?: \\\. | [^.\[\]*\s] )++ )
+    | \.? \[ (?: (?P<all> \* ) | (?P<index> 0|[1-9][0-9]{0,8} )
+               | ' (?P<single> [^']* ) ' | " (?P<double> [^"]* ) " ) \]
+    """,
+    re.VERBOSE,
+)
+# Two dots mean "at any depth" in JSONPath, which is not supported. They are accepted only where
+# keys such as `.dockerconfigjson` are usual.
+_KEY_WITH_LEADING_DOT = re.compile(r"^(data|stringData|binaryData)\.\.")
+_SIMPLE_KEY = re.compile(r"[^.\[\]*\s/\\]+")
+_HOW_TO_WRITE = (
+    "write a path like spec.containers[*].image, spec.containers[0].image or data['tls.key'], "
+    "where a * stands for a whole key"
+)
+
+
+class Form(Enum):
+    """How a step was written."""
+
+    PLAIN = auto()  # between dots, so it may be only a part of a key that has dots
+    POINTER = auto()
+    QUOTED = auto()
+    INDEX = auto()  # `[0]`
+    WILDCARD = auto()
+
+
+class Step(NamedTuple):
+    form: Form
+    name: str
+
+
+class Path(NamedTuple):
+    text: str  # as the user wrote it
+    steps: tuple[Step, ...]
 
 
 def parse(text: str) -> Path:
-    """Return a path's keys, or raise a ValueError that says how to write the path."""
-    if text.startswith("/"):
-        if re.search("~(?![01])", text):
-            raise ValueError("in a JSON Pointer, write '~' as ~0 and '/' as ~1")
-        path = tuple(key.replace("~1", "/").replace("~0", "~") for key in text[1:].split("/"))
-    else:
-        path = tuple(text.split("."))
-        if not _can_be_dotted(path):
-            raise ValueError(
-                "write a path like spec.containers.0.image, without wildcards, or for a key with "
-                "dots a JSON Pointer like /metadata/labels/app.kubernetes.io~1name"
-            )
-    if len(path) > MAX_DEPTH:
+    """Return a path, or raise a ValueError that says how to write it."""
+    steps = _pointer_steps(text) if text.startswith("/") else _dotted_steps(text)
+    if len(steps) > MAX_DEPTH:
         raise ValueError(f"use a path of at most {MAX_DEPTH} keys")
-    return path
+    return Path(text, tuple(steps))
 
 
-def text(path: Path) -> str:
-    """Return a path as `parse` reads it: dotted where that is possible."""
-    return ".".join(path) if _can_be_dotted(path) else pointer(path)
+def text(keys: Keys) -> str:
+    """Return a path that leads to a place: dotted if its keys are simple, else a JSON Pointer."""
+    if keys[:1] != ("$",) and all(map(_SIMPLE_KEY.fullmatch, keys)):
+        return ".".join(keys)
+    return pointer(keys)
 
 
-def pointer(path: Path) -> str:
-    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path)
+def pointer(keys: Keys) -> str:
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 
-def get(document: bytes, path: Path) -> bytes | None:
-    """Return the JSON at `path`, or None if there is nothing."""
-    value = Raw(document)
-    for key in path:
-        level = _decode_level(value)
-        if isinstance(level, dict) and key in level:
-            value = level[key]
-        elif isinstance(level, list) and _is_index(key, level):
-            value = level[int(key)]
-        else:
-            return None
-    return bytes(value)
+def _pointer_steps(text: str) -> list[Step]:
+    if re.search("~(?![01])", text):
+        raise ValueError("in a JSON Pointer, write '~' as ~0 and '/' as ~1")
+    return [
+        Step(
+            Form.WILDCARD if key == "*" else Form.POINTER,
+            key.replace("~1", "/").replace("~0", "~"),
+        )
+        for key in text[1:].split("/")
+    ]
 
 
-def remove(document: bytes, paths: Iterable[Path]) -> bytes:
-    """Return the JSON without the fields at `paths`: `document` itself if it has none of them.
-
-    A list keeps all its items, so that removing twice is the same as removing once.
-    """
-    below: dict[str, list[Path]] = {}
-    for path in paths:
-        below.setdefault(path[0], []).append(path[1:])
-    if not below:
-        return document
-    level, changed = _decode_level(document), False
-    for key, rests in below.items():
-        slot: str | int
-        if isinstance(level, dict) and key in level:
-            if () in rests:
-                del level[key]
-                changed = True
-                continue
-            slot = key
-        elif isinstance(level, list) and _is_index(key, level):
-            slot = int(key)
-        else:
-            continue
-        before = bytes(level[slot])
-        after = remove(before, [rest for rest in rests if rest])
-        if after is not before:
-            level[slot] = Raw(after)
-            changed = True
-    return msgspec.json.encode(level) if changed else document
+def _dotted_steps(text: str) -> list[Step]:
+    rest = "." + _KEY_WITH_LEADING_DOT.sub(r"\1.\\.", text)
+    steps = []
+    while rest:
+        found = _DOTTED_STEP.match(rest)
+        if found is None:
+            raise ValueError(_HOW_TO_WRITE)
+        steps.append(_step(found))
+        rest = rest[found.end() :]
+    first = steps[0]
+    if first == Step(Form.PLAIN, "$"):
+        raise ValueError(_HOW_TO_WRITE)
+    if first.form is Form.PLAIN and "/" in first.name:
+        raise ValueError("put dots between the keys, or start with '/' for a JSON Pointer")
+    return steps
 
 
-def _can_be_dotted(path: Path) -> bool:
-    # A slash in a dotted path nearly always means that a label key such as app.kubernetes.io/name
-    # was split at its dots by mistake.
-    return path[:1] != ("$",) and all(_PLAIN_KEY.fullmatch(key) and "/" not in key for key in path)
-
-
-def _is_index(key: str, items: list[Raw]) -> bool:
-    return _INDEX.fullmatch(key) is not None and int(key) < len(items)
+def _step(found: re.Match[str]) -> Step:
+    if found["any"] or found["all"]:
+        return Step(Form.WILDCARD, "*")
+    if found["plain"]:
+        return Step(Form.PLAIN, found["plain"].replace("\\.", "."))
+    if found["index"]:
+        return Step(Form.INDEX, found["index"])
+    return Step(Form.QUOTED, found["single"] or found["double"] or "")

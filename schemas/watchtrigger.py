@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, field
 from kubecourier.schemas import paths, selectors, triggers
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.events import EventType
+from kubecourier.schemas.fields import Search
 from kubecourier.schemas.triggers import (
     MAX_CONCURRENCY,
     Cooldown,
@@ -33,9 +34,13 @@ MAX_TEXT = 1024  # characters in a path or a field selector
 MIN_RATE, MAX_RATE = 0.001, 100_000
 
 # Without these an event could not say which object it is about.
-_IDENTITY = [("apiVersion",), ("kind",)] + [
-    ("metadata", key) for key in ("name", "namespace", "uid", "resourceVersion")
-]
+_IDENTITY = msgspec.json.encode(
+    {
+        "apiVersion": "",
+        "kind": "",
+        "metadata": {"name": "", "namespace": "", "uid": "", "resourceVersion": ""},
+    }
+)
 _FIELD_TERM = r"[A-Za-z0-9_./-]+(?:!=|==?)(?:[^\\,=\x00-\x1f]|\\[\\,=])*"
 
 _Texts = Annotated[list[Annotated[str, Meta(max_length=MAX_TEXT)]], Meta(max_length=MAX_ITEMS)]
@@ -169,8 +174,7 @@ def _requirement(requirement: _Requirement) -> str:
 
 def _filter(spec: _Spec) -> Filter:
     for text in spec.omit:
-        path = _path("spec.omit", text)
-        if any(kept[: len(path)] == path for kept in _IDENTITY):
+        if Search([_path("spec.omit", text)]).find(_IDENTITY):
             raise InvalidSpec(
                 f"spec.omit has {text!r}, but an event needs its object's apiVersion, kind, name, "
                 "namespace, uid and resourceVersion: omit only other fields"

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kubecourier.schemas import paths
 from kubecourier.schemas.changes import ABSENT, Difference, changes, patch, without_secret_values
+from kubecourier.schemas.fields import Search
 
 # Few keys and values, so that two documents often overlap.
 KEYS = st.sampled_from(["a", "b", "0", "1", "-", "", "a/b", "~1", "a.b", "$"])
@@ -37,8 +38,10 @@ def test_a_differences_path_leads_to_its_values(old, new):
     assert bool(found) == (exactly(old) != exactly(new))
     for difference in found:
         for document, value in ((old, difference.old), (new, difference.new)):
-            there = paths.get(exactly(document).encode(), paths.parse(difference.path))
-            assert there == (None if value is ABSENT else exactly(value).encode())
+            there = Search([paths.parse(difference.path)]).find(exactly(document).encode())
+            by_path = {paths.text(keys): json for keys, json in there.items()}
+            expected = None if value is ABSENT else exactly(value).encode()
+            assert by_path.get(difference.path) == expected
 
 
 def test_changes_leave_out_the_noise():

@@ -193,6 +193,7 @@ async def test_fissions_trigger_stays_in_its_namespace(kube, namespace, guard):
         ({"selector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}, "matchExpressions"),
         ({"omit": ["metadata"]}, "spec.omit"),
         ({"omit": ["/metadata/uid"]}, "spec.omit"),
+        ({"omit": ["metadata.*"]}, "spec.omit"),
         ({"existing": "no"}, "spec.existing"),
         ({"events": []}, "spec.events"),
         ({"events": ["Added"]}, "spec.events"),

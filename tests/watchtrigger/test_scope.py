@@ -130,6 +130,24 @@ async def test_omit(courier, kube, namespace):
         assert "managedFields" not in request.json["metadata"]
 
 
+async def test_omit_hides_a_secrets_key_however_it_is_written(courier, kube, namespace):
+    secret = config_map(namespace, "tls", {"tls.key": "a2V5", "tls.crt": "Y3J0"})
+    await kube.create(secret | {"kind": "Secret"})
+    certificate = {"tls.crt": "Y3J0"}
+    kept = {"data.tls.key": certificate, r"data.tls\.key": certificate, "/data/*": {}}
+    for number, (path, data) in enumerate(kept.items()):
+        manifest = watch_trigger(namespace, f"omit-{number}", resource="secrets", omit=[path])
+        [request] = await courier.calls(await courier.add(manifest))
+        assert request.json["data"] == data
+
+    unfit = await courier.add(watch_trigger(namespace, resource="secrets", omit=["data.tls.*"]))
+
+    async def warned():
+        return "spec.omit has 'data.tls.*'" in (await condition(kube, unfit))["message"]
+
+    await eventually(warned)
+
+
 async def test_existing_skip_drops_only_the_first_added(courier, kube, namespace):
     old = await kube.create(config_map(namespace, "old"))
     await asyncio.sleep(1)  # Kubernetes records creation in whole seconds
