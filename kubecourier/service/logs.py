@@ -1,8 +1,10 @@
 """Logs: JSON for machines, or lines for a terminal."""
 
 import logging
+import re
 import sys
 import time
+import traceback
 from typing import Literal, TypeAlias
 
 import structlog
@@ -38,7 +40,24 @@ class _RateLimiter:
 
 class _LibraryLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        logger.warning("a library complains", reason=record.name, message=record.getMessage()[:500])
+        message, details = record.getMessage(), {}
+        if record.exc_info and (error := record.exc_info[1]):
+            # asyncio goes on to print the callback's arguments, which can hold an object.
+            message = re.split(r"[(<\n]", message)[0].strip()
+            details["exception"] = _traceback(error, set())
+        logger.warning("a library complains", reason=record.name, message=message[:500], **details)
+
+
+def _traceback(error: BaseException, shown: set[int]) -> str:
+    """Format an error and those behind it, without their messages, which can quote any data."""
+    shown.add(id(error))
+    behind = [error.__cause__ or error.__context__]
+    if isinstance(error, BaseExceptionGroup):
+        behind.extend(error.exceptions)
+    earlier = [_traceback(each, shown) for each in behind if each and id(each) not in shown]
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    own = f"Traceback (most recent call last):\n{frames}{type(error).__qualname__}"
+    return "\n\n".join([*earlier, own])
 
 
 def configure(format: LogFormat = "auto", level: str = "info") -> None:
