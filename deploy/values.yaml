@@ -123,10 +123,17 @@ externalNats:
   prefix: kubecourier
   # Copies of each stream: 3 on a NATS cluster.
   streamReplicas: 1
+  # The JetStream domain, if it is across a leaf node.
+  domain: ""
+  # Where replies arrive, for a user with an inbox of its own. Default: _INBOX.
+  inboxPrefix: ""
+  # For a server with handshake_first.
+  tlsFirst: false
   # A Secret, and which of its keys hold what. Name only those that it has.
   existingSecret: ""
   keys:
     creds: ""
+    nkey: ""
     token: ""
     user: ""
     password: ""

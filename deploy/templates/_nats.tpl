@@ -21,7 +21,7 @@
 {{/* The keys of externalNats.existingSecret that are mounted as files, by their variables. */}}
 {{- define "kubecourier.nats.files" -}}
 {{- if not .Values.nats.enabled }}
-{{- range $key, $variable := dict "creds" "CREDS" "tlsCa" "TLS_CA" "tlsCert" "TLS_CERT" "tlsKey" "TLS_KEY" }}
+{{- range $key, $variable := dict "creds" "CREDS" "nkey" "NKEY" "tlsCa" "TLS_CA" "tlsCert" "TLS_CERT" "tlsKey" "TLS_KEY" }}
 {{- with get $.Values.externalNats.keys $key }}
 KUBECOURIER_NATS_{{ $variable }}: {{ quote . }}
 {{- end }}
@@ -43,6 +43,12 @@ KUBECOURIER_NATS_{{ $variable }}: {{ quote . }}
   value: {{ quote $external.url }}
 - name: KUBECOURIER_PREFIX
   value: {{ quote $external.prefix }}
+{{- range $key, $variable := dict "domain" "DOMAIN" "inboxPrefix" "INBOX_PREFIX" "tlsFirst" "TLS_FIRST" }}
+{{- with get $external $key }}
+- name: KUBECOURIER_NATS_{{ $variable }}
+  value: {{ quote . }}
+{{- end }}
+{{- end }}
 {{- range $what := list "token" "user" "password" }}
 {{- with get $external.keys $what }}
 {{ include "kubecourier.secretVariable" (list (print "KUBECOURIER_NATS_" (upper $what)) $external.existingSecret .) }}

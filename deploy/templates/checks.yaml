@@ -34,8 +34,10 @@
 {{- end }}
 
 {{- $external := .Values.externalNats }}
-{{- if and .Values.nats.enabled $external.url }}
-{{- fail "externalNats.url would be ignored: set nats.enabled=false" }}
+{{- range $key := list "url" "domain" "inboxPrefix" "tlsFirst" }}
+{{- if and $.Values.nats.enabled (get $external $key) }}
+{{- fail (printf "externalNats.%s would be ignored: set nats.enabled=false" $key) }}
+{{- end }}
 {{- end }}
 {{- if and .Values.nats.enabled (ge (include "kubecourier.bytes" .Values.bridge.maxBytes | int64) (include "kubecourier.nats.storeBytes" . | int64)) }}
 {{- fail "one trigger could fill NATS' store, which stops them all: lower bridge.maxBytes, or raise nats.storage.size" }}
@@ -52,6 +54,9 @@
 {{- end }}
 {{- if ne (empty $external.keys.user) (empty $external.keys.password) }}
 {{- fail "externalNats.keys.user and password go together: name a key of the Secret for each" }}
+{{- end }}
+{{- if and $external.keys.nkey (or $external.keys.creds $external.keys.user) }}
+{{- fail "externalNats.keys.nkey names the NATS user by itself: leave out creds, user and password" }}
 {{- end }}
 {{- if and $external.keys.tlsKey (not $external.keys.tlsCert) }}
 {{- fail "externalNats.keys.tlsKey needs its certificate: name that key in tlsCert" }}

@@ -121,7 +121,8 @@ class Broker:
 
     async def api(self, operation: str, request: object, type: type[R]) -> R:
         data = b"" if request is None else msgspec.json.encode(request)
-        return decode_reply(await self.connection.request(f"$JS.API.{operation}", data), type)
+        subject = f"{self.connection.api_prefix}.{operation}"
+        return decode_reply(await self.connection.request(subject, data), type)
 
     async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
         """Publish to a stream, and return the sequence that it confirms."""

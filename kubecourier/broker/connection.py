@@ -8,6 +8,8 @@ the `Broker` opens a new connection.
 import asyncio
 import itertools
 import os
+import secrets
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self, TypeAlias
@@ -23,18 +25,23 @@ CONNECT_TIMEOUT = 3
 # Longer than a leader election, so that a cluster can replace a node without anyone giving up.
 REQUEST_TIMEOUT = 6.0
 PING_INTERVAL = 2.0
+# The server counts headers against max_payload, and hangs up on a message that is over.
+HEADER_ROOM = 4096
 
 Listener: TypeAlias = Callable[[Message | None], None]  # None: the connection is lost
 
 
 class Connection:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, options: NatsOptions) -> None:
         self.url = redact(url)
+        self.api_prefix = f"$JS.{options.domain}.API" if options.domain else "$JS.API"
+        self.inbox_prefix = options.inbox_prefix
         self.lost = asyncio.Event()
         self.unconfirmed_bytes = 0  # of all log writers together
         self.busy_consumers = 0
         self._client = Driver()
-        self._inbox = self._client.new_inbox()
+        self._domain = options.domain
+        self._inbox = f"{self.inbox_prefix}.{secrets.token_hex(11)}"
         self._numbers = itertools.count()
         self._listeners: dict[str, Listener] = {}
         self._refusal = ""
@@ -42,7 +49,7 @@ class Connection:
 
     @classmethod
     async def open(cls, url: str, options: NatsOptions, name: str) -> Self:
-        self = cls(url)
+        self = cls(url, options)
         try:
             async with asyncio.timeout(2 * CONNECT_TIMEOUT):
                 await self._client.connect(
@@ -56,26 +63,43 @@ class Connection:
                     pending_size=0,
                     flusher_queue_size=0,
                     user_credentials=options.credentials,
+                    nkeys_seed=str(options.nkey) if options.nkey else None,
                     token=options.token,
                     user=options.user,
                     password=options.password,
                     tls=options.tls(),
+                    tls_handshake_first=options.tls_first,
                     error_cb=self._on_error,
                     closed_cb=self._on_closed,
                 )
                 self._dialled = True
                 await self._client.receive(f"{self._inbox}.*", self._on_reply)
+                await (
+                    self._client.flush()
+                )  # a refusal of that subscription arrives before this ends
         # nats-py passes on errors from all the libraries that it uses, so catch everything.
         except Exception as error:
             await self.close()
-            raise BrokerError(f"cannot reach NATS at {self.url}: {_explain(error)}") from None
+            cause = _explain(error, options)
+            raise BrokerError(f"cannot reach NATS at {self.url}: {cause}") from None
         finally:
             await self._heed_cancellation()
+        if self._refusal:
+            await self.close()
+            raise BrokerError(
+                f"NATS at {self.url} does not let this user subscribe to {self.inbox_prefix}.>, "
+                "where replies arrive: set --nats-inbox-prefix to the user's own, or grant that"
+            )
         return self
 
     @property
-    def max_payload(self) -> int:
-        return self._client.max_payload
+    def max_body(self) -> int:
+        """The most bytes to store in one message.
+
+        NATS returns a stored message in base64, which is a third larger, and a leaf node drops its
+        link when a reply is over max_payload.
+        """
+        return self._client.max_payload * 3 // 4 - HEADER_ROOM
 
     @property
     def version(self) -> tuple[int, int, int]:
@@ -134,9 +158,17 @@ class Connection:
         """Return a reply's payload, or raise an error that explains why there is none."""
         if reply is None:
             raise self.error("did not answer in time")
-        if not reply.data:
-            raise self.error("has no JetStream that answers: is it enabled, and has it a leader?")
-        return reply.data
+        if reply.data:
+            return reply.data
+        if self._domain:
+            raise self.error(
+                f"has no JetStream that answers in the domain {self._domain}: check --nats-domain, "
+                "that any leaf node is linked, and that JetStream has a leader"
+            )
+        raise self.error(
+            "has no JetStream that answers: is it enabled, and has it a leader? "
+            "If it is across a leaf node, set --nats-domain"
+        )
 
     async def subscribe(self, subject: str, receiver: Receiver) -> Subscription:
         try:
@@ -185,7 +217,10 @@ class Connection:
         # A forbidden publish gets no reply. Remember the refusal, so that the timeout that follows
         # can report the real cause.
         if "permissions violation" in str(error):
-            self._refusal = f"refused a request ({error}): grant the NATS user that subject"
+            self._refusal = (
+                f"refused a request ({error}): grant the NATS user that subject. "
+                "docs/security.md lists all that it needs"
+            )
 
     async def _on_closed(self) -> None:
         self.lost.set()
@@ -194,9 +229,22 @@ class Connection:
             listener(None)
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception, options: NatsOptions) -> str:
     if "authoriz" in str(error).lower():
-        return "it refused the credentials; check --nats-creds, --nats-token or --nats-user"
+        return (
+            "it refused the credentials; "
+            "check --nats-creds, --nats-nkey, --nats-token or --nats-user"
+        )
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}); check --nats-tls-ca"
+    if options.tls_first and isinstance(error, ssl.SSLError) and "WRONG_VERSION" in str(error):
+        return "it does not begin with a TLS handshake; leave out --nats-tls-first"
+    if isinstance(error, TimeoutError) and not options.tls_first:
+        # A server with handshake_first says nothing until the client begins, like one that hangs.
+        return (
+            "no answer; check that it runs, and --nats-url. "
+            "If it has handshake_first, set --nats-tls-first"
+        )
     if isinstance(error, ConnectionError) and error.errno:
         cause = os.strerror(error.errno).lower()
     elif isinstance(error, TimeoutError):

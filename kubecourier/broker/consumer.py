@@ -33,7 +33,12 @@ class _Delivered(Struct):
     consumer_seq: int = 0
 
 
+class _Config(Struct, frozen=True):
+    max_batch: int = BATCH  # NATS fills this in if the server has a max_request_batch
+
+
 class _Info(Reply):
+    config: _Config = _Config()
     num_pending: int = 0
     delivered: _Delivered | None = None
 
@@ -45,7 +50,8 @@ class Consumer:
         self._connection = broker.connection
         self._name = secrets.token_hex(8)
         self._path = f"{stream}.{self._name}"
-        self._inbox = f"_INBOX.{self._name}"
+        self._inbox = f"{self._connection.inbox_prefix}.{self._name}"
+        self._max_batch = BATCH
         self._messages: list[Message] = []
         self._received = 0
         self._wake = asyncio.Event()
@@ -82,6 +88,7 @@ class Consumer:
             request = {"stream_name": stream, "config": config}
             info = await broker.api(f"CONSUMER.CREATE.{self._path}", request, _Info)
             self.pending = info.num_pending
+            self._max_batch = min(BATCH, info.config.max_batch)
             yield self
         finally:
             self._set_busy(False)
@@ -90,7 +97,7 @@ class Consumer:
             # Do not wait for the reply: nothing listens on `loss_listener` any more.
             with suppress(BrokerError):
                 await connection.publish(
-                    f"$JS.API.CONSUMER.DELETE.{self._path}", b"", loss_listener
+                    f"{connection.api_prefix}.CONSUMER.DELETE.{self._path}", b"", loss_listener
                 )
 
     @property
@@ -115,7 +122,7 @@ class Consumer:
             return
         self._pulled = time.monotonic()
         self._pulls += 1
-        self._pull_remaining = min(most, BATCH)
+        self._pull_remaining = min(most, self._max_batch)
         self._received_before_pull = self._received
         self._deadline = self._pulled + self._wait + GRACE
         request = {
@@ -124,7 +131,7 @@ class Consumer:
             "expires": int(self._wait * 1e9),
         }
         await self._connection.publish(
-            f"$JS.API.CONSUMER.MSG.NEXT.{self._path}",
+            f"{self._connection.api_prefix}.CONSUMER.MSG.NEXT.{self._path}",
             msgspec.json.encode(request),
             f"{self._inbox}.{self._pulls}",
         )

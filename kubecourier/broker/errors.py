@@ -18,6 +18,10 @@ class NoRoom(BrokerError):
     pass
 
 
+class LimitReached(BrokerError):
+    """NATS allows no more streams, or no more consumers. Those that exist still work."""
+
+
 class StreamMissing(BrokerError):
     pass
 
@@ -50,9 +54,30 @@ def from_code(code: int, description: str) -> BrokerError:
                 f"NATS has no room ({description}): raise max_file_store or the account's limit, "
                 "or delete a large trigger. Then lower --max-bytes, so that it does not fill again"
             )
+        case 10027:
+            return LimitReached(
+                "the NATS account is at its limit of streams: raise its max_streams. "
+                "A trigger needs one stream, and a second for its dead letters"
+            )
+        case 10026:
+            return LimitReached(
+                "the NATS account is at its limit of consumers: raise its max_consumers, or the "
+                "server's default_max_consumers. Each service and command that reads needs one"
+            )
+        case 10113:
+            return BrokerError(
+                "the NATS account requires a size limit on every stream, and kubecourier trims its "
+                "streams itself: turn off max_bytes_required for the account"
+            )
+        case 10120:
+            return BrokerError(
+                "the NATS account lacks a tier of JetStream limits: give it the tier R1, which "
+                "consumers use, and the tier that matches --stream-replicas, such as R3"
+            )
         case 10039 | 10076:
             return BrokerError(
-                "JetStream is off: start NATS with it, and enable it for the account"
+                "JetStream is off: start NATS with it, and enable it for the account. "
+                "If it is across a leaf node, set --nats-domain"
             )
         case 10074:
             return BrokerError("NATS is not a cluster: use --stream-replicas 1")

@@ -14,7 +14,6 @@ from kubecourier.broker.client import Broker
 from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import StreamMissing
 from kubecourier.broker.stream import Stream, StreamState
-from kubecourier.broker.writer import HEADER_ROOM
 from kubecourier.schemas import versions
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.state import Letter
@@ -40,7 +39,7 @@ class Letters:
             versions.decode(info.description, str, f"the stream {self.stream.name}")
         event, subject = letter.event, self._subject_of(letter.id)
         data = event.body + (event.old_body or b"")
-        step = self._broker.connection.max_payload - HEADER_ROOM
+        step = self._broker.connection.max_body
         starts = range(0, len(data), step)
         for number, start in enumerate(starts):
             await self._broker.store(f"{subject}.{number}", data[start : start + step])

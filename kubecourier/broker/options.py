@@ -1,5 +1,6 @@
 """How to reach NATS."""
 
+import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,9 @@ from urllib.parse import urlsplit
 from kubecourier.schemas.subjects import DEFAULT_PREFIX, Names
 
 DEFAULT_URL = "nats://127.0.0.1:4222"
+DEFAULT_INBOX_PREFIX = "_INBOX"
+# One token of a subject: printable ASCII without dots and wildcards.
+_TOKEN = r"(?:(?![.*>])[!-~])+"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,13 +29,54 @@ class NatsOptions:
     tls_ca: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    tls_first: bool = False
+    """Begin with the TLS handshake, for a server with `handshake_first`."""
+    nkey: Path | None = None
+    """A file that holds a user's NKey seed."""
+    domain: str | None = None
+    """The JetStream domain, if it is not that of the server at `url`."""
+    inbox_prefix: str = DEFAULT_INBOX_PREFIX
+    """The start of the subjects on which replies arrive."""
 
     def __post_init__(self) -> None:
         Names(self.prefix)
         self.urls()
         self.tls()
+        self._check_identity()
+        if self.tls_first and any(url.startswith("ws") for url in self.urls()):
+            raise ValueError("--nats-tls-first does not apply to WebSockets: use wss:// without it")
+        if self.domain and not re.fullmatch(_TOKEN, self.domain):
+            raise ValueError(
+                f"{self.domain!r} is not a JetStream domain: give --nats-domain one word, "
+                "without spaces, dots or wildcards"
+            )
+        if not re.fullmatch(rf"{_TOKEN}(\.{_TOKEN})*", self.inbox_prefix):
+            raise ValueError(
+                f"{self.inbox_prefix!r} is not an inbox prefix: give --nats-inbox-prefix a subject "
+                "such as _INBOX_courier, without wildcards or a dot at the end"
+            )
+
+    def _check_identity(self) -> None:
         if bool(self.user) != bool(self.password):
             raise ValueError("a NATS user and password go together: give both or neither")
+        # nats-py searches for this line for ever if the file lacks it.
+        if self.credentials and b"BEGIN NATS USER JWT" not in _read(self.credentials):
+            raise ValueError(
+                f"{self.credentials} holds no user JWT: give --nats-creds a .creds file, "
+                "or use --nats-nkey for a seed alone"
+            )
+        if not self.nkey:
+            return
+        if self.credentials or self.user or "@" in self.url:
+            raise ValueError(
+                "--nats-nkey names the NATS user by itself: leave out --nats-creds, --nats-user "
+                "and any credentials in --nats-url"
+            )
+        if not re.fullmatch(rb"SU[A-Z2-7]{56}", _read(self.nkey).strip()):
+            raise ValueError(
+                f"{self.nkey} is not a user's NKey seed: give --nats-nkey a file with one line "
+                "that starts with SU, or use --nats-creds for a .creds file"
+            )
 
     def urls(self) -> list[str]:
         urls = []
@@ -63,6 +108,13 @@ class NatsOptions:
         except OSError as error:
             raise ValueError(f"the TLS files for NATS are not readable PEM: {error}") from None
         return context
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return Path(file).read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot read the NATS credentials in {file}: {error.strerror}") from None
 
 
 def redact(url: str) -> str:

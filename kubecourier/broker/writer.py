@@ -35,8 +35,6 @@ from kubecourier.schemas.records import (
     Stored,
 )
 
-# The server counts headers against max_payload, and hangs up on a message that is over.
-HEADER_ROOM = 4096
 # The most unconfirmed bytes that all writers on a connection may have together. Above this, each
 # writer waits for confirmations before it appends more.
 SHARED_BYTES = 4 << 20
@@ -51,7 +49,7 @@ class LogWriter:
         self.log = log
         self.index = index
         self._connection = log.stream.broker.connection
-        self._max_body = self._connection.max_payload - HEADER_ROOM
+        self._max_body = self._connection.max_body
         can_pipeline = log.replicas == 1 or self._connection.version >= SAFE_REPLICAS_VERSION
         self._depth = PIPELINE if can_pipeline else 1
         self._epoch = secrets.token_hex(6)

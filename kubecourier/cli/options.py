@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from kubecourier.broker.options import DEFAULT_URL, NatsOptions
+from kubecourier.broker.options import DEFAULT_INBOX_PREFIX, DEFAULT_URL, NatsOptions
 from kubecourier.schemas import units
 from kubecourier.schemas.subjects import DEFAULT_PREFIX, Names
 from kubecourier.schemas.triggers import is_dns_label
@@ -86,12 +86,21 @@ def nats_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @_stack(
         setting("--nats-url", default=DEFAULT_URL, metavar="URL", help="Several with commas."),
         setting("--nats-creds", "nats_credentials", type=FILE, help="A NATS credentials file."),
+        setting("--nats-nkey", type=FILE, help="A file with a NATS user's NKey seed."),
         setting("--nats-token", help="A NATS token; prefer the variable."),
         setting("--nats-user", help="A NATS user."),
         setting("--nats-password", help="Its password; prefer the variable."),
         setting("--nats-tls-ca", type=FILE, help="The authority that signed NATS' certificate."),
         setting("--nats-tls-cert", type=FILE, help="A client certificate for NATS."),
         setting("--nats-tls-key", type=FILE, help="Its key."),
+        setting("--nats-tls-first", is_flag=True, help="For a NATS with handshake_first."),
+        setting("--nats-domain", help="The JetStream domain, if it is across a leaf node."),
+        setting(
+            "--nats-inbox-prefix",
+            default=DEFAULT_INBOX_PREFIX,
+            metavar="SUBJECT",
+            help="Where replies arrive, for a NATS user with an inbox of its own.",
+        ),
         setting(
             "--prefix",
             "nats_prefix",

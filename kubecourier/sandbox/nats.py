@@ -18,7 +18,9 @@ class NatsServer(Process):
     """The options are attributes too, and a change takes effect at the next start.
 
     Sizes are in bytes. `config` is more of nats-server's configuration. `url` holds no credentials.
-    With `old` it is NATS 2.9, the oldest that is supported.
+    With `old` it is NATS 2.9, the oldest that is supported. `jetstream` is more of that block's
+    settings. With `hub` it is a leaf node of that server, and has no JetStream of its own; the hub
+    needs `accepts_leaves`.
     """
 
     def __init__(
@@ -31,6 +33,9 @@ class NatsServer(Process):
         user: str | None = None,
         password: str | None = None,
         token: str | None = None,
+        jetstream: dict[str, object] | None = None,
+        accepts_leaves: bool = False,
+        hub: "NatsServer | None" = None,
         config: str = "",
     ) -> None:
         super().__init__(name)
@@ -40,7 +45,10 @@ class NatsServer(Process):
         self.user = user
         self.password = password
         self.token = token
+        self.jetstream = jetstream or {}
+        self.hub = hub
         self.config = config
+        self.leaf_address = f"{HOST}:{self._reserve_port()}" if accepts_leaves else None
         self.port = self._reserve_port()
         self.url = f"nats://{HOST}:{self.port}"
         self._monitor_address = f"{HOST}:{self._reserve_port()}"
@@ -73,12 +81,15 @@ class NatsServer(Process):
             return answer
 
     def _render_config(self) -> str:
+        store = _given(store_dir=str(self.store), max_file_store=self.max_file_store)
+        remotes = [{"url": f"nats://{self.hub.leaf_address}"}] if self.hub else None
         settings = _given(
             server_name=self.name,
             listen=f"{HOST}:{self.port}",
             http=self._monitor_address,
             max_payload=self.max_payload,
-            jetstream=_given(store_dir=str(self.store), max_file_store=self.max_file_store),
+            jetstream=None if self.hub else store | self.jetstream,
+            leafnodes=_given(listen=self.leaf_address, remotes=remotes) or None,
             authorization=_given(user=self.user, password=self.password, token=self.token) or None,
         )
         lines = [

@@ -59,7 +59,7 @@ async def test_a_follower_gets_what_is_written_later(log):
     assert read[1:] == [(second, b"b")]
 
 
-@pytest.mark.parametrize("size", [(1 << 20) - 4097, (1 << 20) - 4096, (1 << 20) - 1, 3_500_000])
+@pytest.mark.parametrize("size", [(3 << 18) - 5000, (3 << 18) - 4096, (1 << 20) - 1, 3_500_000])
 async def test_an_object_near_or_over_max_payload_is_read_whole(log, size):
     body, record = random.Random(size).randbytes(size), change("n" * 63 + "/" + "o" * 253)
     async with writing(log) as writer:

@@ -41,6 +41,20 @@ async def test_the_packaged_chart_renders_the_same_bytes_as_the_folder(tmp_path)
     assert await template(MONITORING, package) == await template(MONITORING)
 
 
+async def test_the_options_of_an_external_nats_reach_both_services():
+    values = with_keys(nkey="seed")
+    values["externalNats"] |= {"domain": "hub", "inboxPrefix": "_INBOX.me", "tlsFirst": True}
+    objects = await render(values)
+    for component in ("bridge", "relay"):
+        pod = pod_of(objects, component)["spec"]
+        env = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
+        assert env["KUBECOURIER_NATS_DOMAIN"] == "hub"
+        assert env["KUBECOURIER_NATS_INBOX_PREFIX"] == "_INBOX.me"
+        assert env["KUBECOURIER_NATS_TLS_FIRST"] == "true"
+        assert env["KUBECOURIER_NATS_NKEY"] == "/etc/kubecourier/nats/seed"
+        assert {"name": "nats", "secret": {"secretName": "mine"}} in pod["volumes"]
+
+
 def test_no_secret_is_rendered(objects):
     assert not [name for kind, name in objects if kind == "Secret"]
 
@@ -167,6 +181,8 @@ async def test_with_named_namespaces_only_cluster_resources_are_granted_everywhe
         ({"nats": {"storage": {"size": "20G"}}}, "size"),
         ({"bridge": {"retention": "a week"}}, "retention"),
         ({"nats": {"enabled": False}}, "externalNats.url"),
+        ({"externalNats": {"domain": "hub"}}, "externalNats.domain would be ignored"),
+        (with_keys(nkey="seed", creds="creds"), "names the NATS user by itself"),
         (EXTERNAL | {"nats": {}}, "set nats.enabled=false"),
         (EXTERNAL | {"externalNats": {"url": "nats://me:pw@nats"}}, "holds credentials"),
         (EXTERNAL | {"externalNats": {"url": "nats", "existingSecret": "mine"}}, "go together"),
