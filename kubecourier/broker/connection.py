@@ -239,8 +239,9 @@ def _explain(error: Exception, options: NatsOptions) -> str:
         return f"its certificate is not trusted ({error.verify_message}); check --nats-tls-ca"
     if options.tls_first and isinstance(error, ssl.SSLError) and "WRONG_VERSION" in str(error):
         return "it does not begin with a TLS handshake; leave out --nats-tls-first"
-    if isinstance(error, TimeoutError) and not options.tls_first:
-        # A server with handshake_first says nothing until the client begins, like one that hangs.
+    # A server with handshake_first waits in silence for the client to begin, and then hangs up.
+    silent = isinstance(error, TimeoutError) or "empty response" in str(error)
+    if silent and not options.tls_first:
         return (
             "no answer; check that it runs, and --nats-url. "
             "If it has handshake_first, set --nats-tls-first"

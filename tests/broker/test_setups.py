@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import kubecourier.broker
-from kubecourier.broker import connection
 from kubecourier.broker.errors import LimitReached
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
@@ -149,8 +148,7 @@ async def test_a_missing_or_wrong_domain_is_named(hub):
         assert "domain west: check --nats-domain" in await cli.error("status", "--nats-domain=west")
 
 
-async def test_a_missing_or_needless_tls_first_is_named(control_plane, nats, monkeypatch):
-    monkeypatch.setattr(connection, "CONNECT_TIMEOUT", 1)
+async def test_a_missing_or_needless_tls_first_is_named(control_plane, nats):
     async with NatsServer(config=handshake_first(control_plane)) as server:
         cli = Cli(KUBECOURIER_NATS_URL=server.url)
         assert "set --nats-tls-first" in await cli.error("status")
