@@ -43,7 +43,7 @@ def delivering(ref: Ref, verdict: Verdict, catalog: Catalog, members: Members) -
         return stopped or Finding("True", Reason.NO_TARGET, "without a target, stored is done")
     if control and control.paused:
         return Finding("False", Reason.PAUSED, f"events wait for: kubecourier resume {ref}")
-    if not (relay := members.owner("relay", ref)):
+    if not (relay := members.owner("relay", ref, record.target if record else None)):
         cure = "start one with the bridge's --nats-url and --prefix"
         return Finding("False", Reason.NO_RELAY, f"no relay is running, so events wait: {cure}")
     if relay.stalled:

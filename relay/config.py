@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from kubecourier.cel.expressions import Expression, ExpressionError
-from kubecourier.relay.context import Context
 from kubecourier.relay.scheduling.lanes import Policy
-from kubecourier.relay.targets.sender import Sender
+from kubecourier.relay.settings import Settings
+from kubecourier.relay.targets.sender import Outlets, Sender
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.state import Control
@@ -13,8 +13,10 @@ from kubecourier.schemas.triggers import Function, Ref, Spec, Target
 
 
 class DeliveryConfig:
-    def __init__(self, context: Context, trigger: Ref, spec: Spec, control: Control) -> None:
-        settings, delivery = context.settings, spec.delivery
+    def __init__(
+        self, settings: Settings, outlets: Outlets, trigger: Ref, spec: Spec, control: Control
+    ) -> None:
+        delivery = spec.delivery
         self.spec = spec
         self.control = control
         self.replay_policy = Policy(
@@ -27,7 +29,7 @@ class DeliveryConfig:
             self.replay_policy, latest_only=delivery.latest_only, debounce=delivery.debounce
         )
         self.cooldown = delivery.cooldown.seconds if delivery.cooldown else 0
-        self._outlets = context.outlets
+        self._outlets = outlets
         self._namespace = trigger.namespace
         self._timeout = delivery.timeout or settings.timeout
         self._senders: dict[str, Sender] = {}

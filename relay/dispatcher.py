@@ -1,269 +1,365 @@
 """Delivers one log's events while this relay holds its lease.
 
-It joins the pure parts to the world. Whenever anything has happened, `_dispatch` asks the pace
-and the lanes what may be sent now, starts a courier for each, and asks for a commit if one is due.
+One loop changes the lanes and the throttles. Everything that waits, for NATS or for a target, is
+a task that it starts, and that leaves a message for it. Each round applies the messages, starts
+what may start now, and commits if that is due.
 """
 
 import asyncio
 import heapq
 import math
+import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from kubecourier.broker.buckets import Tables
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.log import Log
 from kubecourier.relay import clock
 from kubecourier.relay.config import DeliveryConfig
-from kubecourier.relay.context import Context
-from kubecourier.relay.courier import Courier
-from kubecourier.relay.jobs import TRACKS
+from kubecourier.relay.courier import Answered, CoolingDown, Courier, Ended, Result
 from kubecourier.relay.metrics import Meters
-from kubecourier.relay.progress.committer import Committer
+from kubecourier.relay.progress.committer import GROUP, Committer
+from kubecourier.relay.progress.dead_letters import DeadLetters
+from kubecourier.relay.progress.jobs import reader_of
 from kubecourier.relay.progress.lease import Lease
+from kubecourier.relay.progress.readers import Reader
+from kubecourier.relay.progress.retrying import retrying
 from kubecourier.relay.scheduling.cooldowns import Cooldowns
-from kubecourier.relay.scheduling.lanes import Lane, Send, Stage
+from kubecourier.relay.scheduling.lanes import Send
 from kubecourier.relay.scheduling.outcomes import Outcome
-from kubecourier.relay.scheduling.throttle import Throttle
-from kubecourier.relay.tracks import Track
-from kubecourier.schemas.backoff import Backoff
-from kubecourier.schemas.state import Control, Cursor, Held, Job, Progress
+from kubecourier.relay.scheduling.queue import TargetQueue
+from kubecourier.relay.scheduling.track import Arrival, Chunk, Track, Unsent
+from kubecourier.schemas.state import Control, Cursor, Held, Hole, Job, Progress
 from kubecourier.service.tasks import alongside, cancel, wait
+from kubecourier.service.tracing import Tracer
 
 HELD_SHOWN = 20
 LAST_COMMIT_TIMEOUT = 3.0
+LIVE = None  # in place of a job's id
 
 
-@dataclass
-class _Way:
-    """The requests to one target, whatever their tracks."""
+@dataclass(eq=False)
+class _Feed:
+    """A track, and the reading of its events."""
 
-    pace: Throttle = field(default_factory=Throttle)
-    sending: dict[str, asyncio.Task[None]] = field(default_factory=dict)  # by object
+    track: Track
+    reader: Reader
+    task: asyncio.Task[None] = field(init=False)
+    opened: bool = False  # until its holes are known, nothing of the track may be committed
+    closing: bool = False
+    hungry: asyncio.Event = field(default_factory=asyncio.Event)  # it has admitted its chunk
+
+
+class _Opened(Struct):
+    feed: _Feed
+    holes: list[tuple[Hole, Arrival]]
+
+
+class _Recovered(Struct):
+    feed: _Feed
+    later: list[Arrival]
+
+
+class _Read(Struct):
+    feed: _Feed
+    chunk: Chunk
+
+
+class _Sent(Struct, gc=False):
+    feed: _Feed
+    queue: TargetQueue
+    send: Send
+    throttled: bool  # whether it has one of the throttle's requests
+    result: Result | None = None
+
+
+class _Committed(Struct):
+    stored: bool
+
+
+_Message: TypeAlias = _Opened | _Recovered | _Read | _Sent | _Committed | DeliveryConfig
 
 
 class Dispatcher:
     def __init__(
         self,
-        context: Context,
         log: Log,
         lease: Lease,
         progress: Progress,
-        orders: DeliveryConfig,
+        config: DeliveryConfig,
+        dead_letters: DeadLetters,
         meters: Meters,
+        unsent: Unsent,
+        tracer: Tracer | None,
     ) -> None:
-        self.orders = orders
+        self.config = config
         self.active = asyncio.Event()  # set whenever anything happens
-        self.live = Track(log, None, progress.live, orders.policy, context.unsent, self._dispatch)
-        self._tracks = {"": self.live}  # the jobs' by their ids. Live events come first
-        self._context = context
         self._log = log
-        self._lease = lease
+        self._broker = log.stream.broker
         self._stored = progress
         self._meters = meters
+        self._unsent = unsent
+        self._messages: list[_Message] = []  # at most one from each task
+        self._wake = asyncio.Event()
+        self._feeds: dict[str | None, _Feed] = {}  # live events come first
         # By function, so that a replay to another one holds up no live event.
-        self._ways: defaultdict[str, _Way] = defaultdict(_Way)
+        self._queues: defaultdict[str, TargetQueue] = defaultdict(TargetQueue)
+        self._sending: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[None]] = set()
         self._cooldowns = Cooldowns(progress.cooldowns)
-        self._committer = Committer(context.broker, lease, self._propose, self._committed)
-        self.courier = Courier(context, log, self._committer, self._cooldowns, meters)
-        self._group: asyncio.TaskGroup | None = None  # None while nothing may start
-        self._dispatch_due = False
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
-        self._jobs_changed = asyncio.Event()
-
-    async def run(self, stop: asyncio.Event) -> None:
-        """Deliver until `stop`. Then finish the requests under way, commit, and let go."""
-        await self.live.restore(self._stored.held)
-        try:
-            async with alongside(self._committer.run(), self.live.run(), self._jobs()) as group:
-                self._group = group
-                self.obey(self.orders)
-                await stop.wait()
-                self._group = None
-                await self._drain()
-        finally:
-            self._group = None
-            self._arm(math.inf)
-        with suppress(BrokerError, TimeoutError):
-            async with asyncio.timeout(LAST_COMMIT_TIMEOUT):
-                await self._lease.commit(self._propose(), release=True)
-
-    def obey(self, orders: DeliveryConfig) -> None:
-        before, self.orders, now = self.orders, orders, clock.now()
-        control = orders.control
-        ours = control if control.log == self._log.id else Control()
-        self.live.lanes.configure(orders.policy, ours.discard, frozenset(ours.bury), now)
-        afresh = before.spec != orders.spec or before.control.paused != control.paused
-        if afresh:
-            for way in self._ways.values():
-                way.pace.reset()
-            self._cooldowns.current(orders.cooldown, now)
-        for track in self._tracks.values():
-            if track.job:
-                track.lanes.configure(orders.replay_policy, 0, (), now)
-            if afresh:
-                track.lanes.hasten(now)
-        self._meters.paused.set(control.paused)
-        self._jobs_changed.set()
-        self._dispatch()
-
-    def failing(self) -> dict[str, list[Lane]]:
-        return {id: list(track.lanes.failing()) for id, track in self._tracks.items()}
+        self._committer = Committer(self._broker, lease, self._wake)
+        self._courier = Courier(log, self._committer, self._cooldowns, dead_letters, tracer)
 
     @property
-    def busy(self) -> bool:
-        return any(track.lanes for track in self._tracks.values())
+    def tracks(self) -> dict[str | None, Track]:
+        """For others to look at, by job."""
+        return {id: feed.track for id, feed in self._feeds.items() if feed.opened}
 
-    def _dispatch(self) -> None:
-        self._dispatch_due = False
-        if self._group is None:
-            return
-        now, wake_at = clock.now(), math.inf
-        for track in self._tracks.values():
-            lanes = track.lanes
+    def configure(self, config: DeliveryConfig) -> None:
+        self._post(config)
+
+    async def run(self, stop: asyncio.Event, drain_timeout: float) -> None:
+        """Deliver until `stop`. Then finish the requests under way, commit, and let go."""
+
+        async def wake_at_stop() -> None:
+            await stop.wait()
+            self._wake.set()
+
+        async with alongside(wake_at_stop()) as self._group:
+            try:
+                self._open(LIVE, None, self._stored.live)
+                self._configure(self.config, clock.now())
+                while not stop.is_set():
+                    now = self._apply_messages()
+                    await self._sleep_until(min(self._dispatch(now), self._commit_if_due(now)))
+                await self._drain(clock.now() + drain_timeout)
+            finally:
+                for task in (*self._sending, *self._chores):
+                    cancel(task)
+        with suppress(BrokerError, TimeoutError):
+            async with asyncio.timeout(LAST_COMMIT_TIMEOUT):
+                await self._committer.lease.commit(self._propose(), release=True)
+
+    async def _drain(self, deadline: float) -> None:
+        for task in self._sending - self._courier.under_way:
+            self._sending.discard(task)
+            cancel(task)
+        while (now := self._apply_messages()) < deadline and self._sending:
+            await self._sleep_until(min(deadline, self._commit_if_due(now)))
+
+    async def _sleep_until(self, moment: float) -> None:
+        await wait(self._wake, None if moment == math.inf else moment - clock.now())
+
+    # What the loop does.
+
+    def _apply_messages(self) -> float:
+        messages, self._messages, now = self._messages, [], clock.now()
+        for message in messages:
+            match message:
+                case _Sent():
+                    self._conclude(message, now)
+                case _Read(feed, chunk):
+                    feed.track.offer(chunk)
+                case _Committed(stored=True):
+                    for feed in self._feeds.values():
+                        feed.track.lanes.committed(now)
+                case _Opened(feed, holes):
+                    problems = {held.seq: held.problem for held in self._stored.held}
+                    for hole, first in holes:
+                        feed.track.reopen(hole, first, problems.get(hole.seq), now)
+                    feed.opened = True
+                case _Recovered(feed, later):
+                    feed.track.recover(later, now)
+                case DeliveryConfig():
+                    self._configure(message, now)
+        self.active.set()
+        return now
+
+    def _conclude(self, sent: _Sent, now: float) -> None:
+        feed, queue, send, result = sent.feed, sent.queue, sent.send, sent.result
+        lanes = feed.track.lanes
+        if sent.throttled:
+            queue.throttle.end(retrying=send.retrying, sent=isinstance(result, Answered))
+        match result:
+            case Answered(event, answer, began):
+                self._meters.attempts[answer.outcome].inc()
+                queue.throttle.answered(send.key, answer, began, now, retry=send.retrying)
+                if answer.outcome is Outcome.DELIVERED:
+                    self._meters.delivered.inc()
+                    if feed.track.job is None:
+                        self._meters.latency.observe(max(0, time.time() - event.timestamp))
+                    lanes.finish(send)
+                    if send.retrying:  # the target seems to be back
+                        lanes.hasten(now, only=Outcome.UNAVAILABLE)
+                elif lanes.exhausted(send, answer, now):
+                    work = partial(self._courier.give_up, event, send, answer, feed.track.function)
+                    self._start(_Sent(feed, queue, send, throttled=False), work)
+                    return
+                else:
+                    lanes.retry(send, answer, now)
+            case CoolingDown(until) if send.retrying:
+                # It had the key once, and so must end as delivered or as a dead letter.
+                lanes.postpone(send, until, now)
+            case CoolingDown():
+                lanes.skipped += 1
+                lanes.finish(send)
+            case Ended(failing):
+                lanes.finish(send, failing=failing)
+        queue.busy.remove(send.key)
+
+    def _configure(self, config: DeliveryConfig, now: float) -> None:
+        before, self.config, control = self.config, config, config.control
+        asked = {job.id: job for job in control.jobs}
+        for id in self._feeds.keys() - asked.keys() - {LIVE}:
+            self._close(id, now)
+        for id, job in asked.items():
+            if id not in self._feeds:
+                self._open(id, job, self._stored.jobs.get(id, Cursor()))
+        afresh = before.spec != config.spec or before.control.paused != control.paused
+        if afresh:
+            for queue in self._queues.values():
+                queue.throttle.reset()
+            self._cooldowns.current(config.cooldown, now)
+        ours = control if control.log == self._log.id else Control()
+        for feed in self._feeds.values():
+            lanes = feed.track.lanes
+            if feed.track.job:
+                lanes.configure(config.replay_policy, 0, (), now)
+            else:
+                lanes.configure(config.policy, ours.discard, frozenset(ours.bury), now)
+            if afresh:
+                lanes.hasten(now)
+        self._meters.paused.set(control.paused)
+
+    def _dispatch(self, now: float) -> float:
+        """Start what may start now, and return when more may."""
+        config, wake_at = self.config, math.inf
+        for feed in self._feeds.values():
+            track, lanes = feed.track, feed.track.lanes
+            queue = self._queues["" if config.is_own(track.function) else track.function]
+            queue.throttle.concurrency = config.policy.concurrency
+            queue.throttle.rate = config.spec.delivery.rate
+            sender = config.sender(track.function)
             lanes.wake(now)
-            wake_at = min(wake_at, lanes.wake_at, self._send_from(track, self._group, now))
-            if lanes.blocked:
-                self._committer.at_once()
-            elif lanes.changed:
-                self._committer.soon()
+            for send in queue.doomed(lanes):
+                self._send(feed, queue, send)
+            # Sends make room for more events, and those may be sent at once.
+            for _ in range(2):
+                if track.admit(now):
+                    feed.hungry.set()
+                if track.may_send and sender and not (sender.obstacle or config.control.paused):
+                    for send in queue.due(lanes, now):
+                        self._send(feed, queue, send)
+                    wake_at = min(wake_at, queue.wake_at)
+            wake_at = min(wake_at, lanes.wake_at)
             if lanes.skipped:
                 self._meters.skipped.inc(lanes.skipped)
                 lanes.skipped = 0
-            if track.read_out and not lanes:
-                self._jobs_changed.set()
-            track.room.set()
-        self.active.set()
-        if wake_at < self._timer_at:
-            self._arm(wake_at)
+            if track.job and track.done and not feed.closing:
+                feed.closing = True
+                self._spawn(self._strike_off(track.job))
+        return wake_at
 
-    def _send_from(self, track: Track, group: asyncio.TaskGroup, now: float) -> float:
-        """Start what may start now, and return when more may."""
-        function = track.function
-        lanes, way = track.lanes, self._ways["" if self.orders.is_own(function) else function]
-        pace, sending = way.pace, way.sending
-        pace.concurrency, pace.rate = self.orders.policy.concurrency, self.orders.spec.delivery.rate
-        while send := lanes.take(Stage.DOOMED, sending):
-            sending[send.key] = group.create_task(self._carry(track, way, send))
-        sender = self.orders.sender(function)
-        if self.orders.control.paused or not track.warm or sender is None or sender.obstacle:
-            return math.inf
-        while (untried := lanes.has(Stage.FRESH)) or lanes.has(Stage.RETRY):
-            if (free_at := pace.free_at()) > now:
-                return free_at
-            retry_at = pace.retry_at(untried=untried) if lanes.has(Stage.RETRY) else math.inf
-            send = lanes.take(Stage.RETRY, sending) if retry_at <= now else None
-            send = send or lanes.take(Stage.FRESH, sending)
-            if send is None:
-                return retry_at if retry_at > now else math.inf
-            pace.begin(now, retrying=send.retrying)
-            sending[send.key] = group.create_task(self._carry(track, way, send))
-        return math.inf
-
-    async def _carry(self, track: Track, way: _Way, send: Send) -> None:
-        began = clock.now()
-        answer = await self.courier.carry(self.orders, track, send)
-        del way.sending[send.key]
-        if not send.doomed:
-            way.pace.end(retrying=send.retrying, sent=answer is not None)
-        if answer:
-            now = clock.now()
-            way.pace.answered(send.key, answer, began, now, retry=send.retrying)
-            if send.retrying and answer.outcome is Outcome.DELIVERED:
-                track.lanes.hasten(now, only=Outcome.UNAVAILABLE)  # the target seems to be back
-        if not self._dispatch_due:  # once for all the answers that came together
-            self._dispatch_due = True
-            asyncio.get_running_loop().call_soon(self._dispatch)
-
-    def _arm(self, wake_at: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer, self._timer_at = None, wake_at
-        if wake_at < math.inf:
-            delay = max(wake_at - clock.now(), 0.001)
-            self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
-
-    def _ring(self) -> None:
-        self._timer, self._timer_at = None, math.inf
-        self._dispatch()
+    def _commit_if_due(self, now: float) -> float:
+        """Return when the next commit is due."""
+        for feed in self._feeds.values():
+            if feed.track.lanes.blocked:
+                self._committer.schedule(now)
+            elif feed.track.lanes.changed:
+                self._committer.schedule(now + GROUP)
+        if self._committer.due_at <= now:
+            self._committer.begin()
+            self._spawn(self._commit(self._propose()))
+        return self._committer.due_at
 
     def _propose(self) -> Progress:
-        jobs = {job.id for job in self.orders.control.jobs}
-        cursors = {id: cursor for id, cursor in self._stored.jobs.items() if id in jobs}
-        cursors |= {id: track.lanes.propose() for id, track in self._tracks.items()}
-        live = list(self.live.lanes.failing())
-        self._stored = Progress(
-            log=self._log.id,
-            live=cursors.pop(""),
-            jobs=cursors,
-            cooldowns=self._cooldowns.current(self.orders.cooldown, clock.now()),
-            held=tuple(
+        tracks, stored = self.tracks, self._stored
+        jobs = {id: cursor for id, cursor in stored.jobs.items() if id in self._feeds}
+        jobs |= {id: track.lanes.propose() for id, track in tracks.items() if id is not LIVE}
+        cooldowns = self._cooldowns.current(self.config.cooldown, clock.now())
+        stored = replace(stored, jobs=jobs, cooldowns=cooldowns)
+        if LIVE in tracks:
+            lanes = tracks[LIVE].lanes
+            failing = list(lanes.failing())
+            held = tuple(
                 Held(lane.key, lane.items[0].seq, len(lane.items), lane.attempts, problem)
-                for lane in heapq.nsmallest(HELD_SHOWN, live, lambda lane: lane.items[0].seq)
+                for lane in heapq.nsmallest(HELD_SHOWN, failing, lambda lane: lane.items[0].seq)
                 if lane.answer and (problem := lane.answer.problem)
-            ),
-            failing=len(live),
-        )
-        return self._stored
+            )
+            stored = replace(stored, live=lanes.propose(), held=held, failing=len(failing))
+        self._stored = stored
+        return stored
 
-    def _committed(self) -> None:
-        now = clock.now()
-        for track in self._tracks.values():
-            track.lanes.committed(now)
-        self._dispatch()
+    def _open(self, id: str | None, job: Job | None, cursor: Cursor) -> None:
+        policy = self.config.replay_policy if job else self.config.policy
+        if job:
+            reader = reader_of(job, self._log, cursor)
+        else:
+            reader = Reader(self._log, cursor, look_ahead=policy.latest_only)
+        feed = self._feeds[id] = _Feed(Track(job, cursor, policy, self._unsent), reader)
+        feed.task = self._spawn(self._read(feed))
 
-    async def _drain(self) -> None:
-        tasks = [task for way in self._ways.values() for task in way.sending.values()]
-        for task in tasks:
-            if task not in self.courier.under_way:
-                cancel(task)
-        if tasks:
-            _, late = await asyncio.wait(tasks, timeout=self._context.settings.drain_timeout)
-            for task in late:
-                cancel(task)
+    def _close(self, id: str | None, now: float) -> None:
+        feed = self._feeds.pop(id)
+        cancel(feed.task)
+        if all(other.track.function != feed.track.function for other in self._feeds.values()):
+            self._queues.pop(feed.track.function, None)
+        self._committer.schedule(now + GROUP)
 
-    async def _jobs(self) -> None:
-        """Keep a track for each job that operators have asked for, and strike off those done."""
-        running: dict[str, asyncio.Task[None]] = {}
-        backoff = Backoff(longest=4)
-        async with alongside() as group:
-            while True:
-                await wait(self._jobs_changed, None)
-                asked = {job.id: job for job in self.orders.control.jobs}
-                for id in running.keys() - asked.keys():
-                    cancel(running.pop(id))
-                    self._end(id)
-                try:
-                    for id, job in asked.items():
-                        if id not in running:
-                            running[id] = group.create_task((await self._begin(job)).run())
-                        elif self._tracks[id].read_out and not self._tracks[id].lanes:
-                            await self._strike_off(job)
-                    backoff.reset()
-                except BrokerError:
-                    await self._context.broker.pause(backoff.next())
-                    self._jobs_changed.set()
+    def _send(self, feed: _Feed, queue: TargetQueue, send: Send) -> None:
+        job, cached = feed.track.job, feed.track.take_cached(send.seq)
+        work = partial(self._courier.send, self.config, feed.reader, job, send, cached)
+        self._start(_Sent(feed, queue, send, throttled=not send.doomed), work)
 
-    async def _begin(self, job: Job) -> Track:
-        cursor, policy = self._stored.jobs.get(job.id, Cursor()), self.orders.replay_policy
-        unsent = self._context.unsent
-        track = TRACKS[job.source](self._log, job, cursor, policy, unsent, self._dispatch)
-        await track.restore()
-        self._tracks[job.id] = track
-        return track
+    def _start(self, sent: _Sent, work: Callable[[], Awaitable[Result]]) -> None:
+        self._sending.add(self._group.create_task(self._await_result(sent, work)))
 
-    def _end(self, id: str) -> None:
-        function = self._tracks.pop(id).function
-        if all(track.function != function for track in self._tracks.values()):
-            self._ways.pop(function, None)
-        self._committer.soon()
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._chores.add(task := self._group.create_task(work))
+        task.add_done_callback(self._chores.discard)
+        return task
+
+    # The tasks that it starts.
+
+    def _post(self, message: _Message) -> None:
+        self._messages.append(message)
+        self._wake.set()
+
+    async def _await_result(self, sent: _Sent, work: Callable[[], Awaitable[Result]]) -> None:
+        sent.result = await work()
+        self._sending.discard(asyncio.current_task())
+        self._post(sent)
+
+    async def _commit(self, progress: Progress) -> None:
+        self._post(_Committed(await self._committer.store(progress)))
+
+    async def _read(self, feed: _Feed) -> None:
+        async def recover() -> None:
+            if holes:
+                later = await retrying(self._broker, lambda: feed.reader.behind(holes))
+                self._post(_Recovered(feed, later))
+
+        holes = await retrying(self._broker, feed.reader.holes)
+        self._post(_Opened(feed, holes))
+        async with alongside(recover()), aclosing(feed.reader.chunks()) as chunks:
+            async for chunk in chunks:
+                self._post(_Read(feed, chunk))
+                await wait(feed.hungry, None)
+            await asyncio.Future()  # lanes may still be recovering
 
     async def _strike_off(self, job: Job) -> None:
         def without(control: Control | None) -> Control | None:
-            jobs = tuple(other for other in (control.jobs if control else ()) if other.id != job.id)
-            return control and replace(control, jobs=jobs)
+            if control is None:
+                return None
+            return replace(control, jobs=tuple(each for each in control.jobs if each.id != job.id))
 
-        await self._context.catalog.tables.controls.update(self._log.info.trigger.uid, without)
+        controls, uid = Tables(self._broker).controls, self._log.info.trigger.uid
+        await retrying(self._broker, lambda: controls.update(uid, without))

@@ -6,12 +6,12 @@ import time
 from contextlib import suppress
 
 from kubecourier.broker import backlog
+from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.errors import BrokerError
-from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
-from kubecourier.relay.context import Context
-from kubecourier.relay.dispatcher import Dispatcher
+from kubecourier.relay.dispatcher import LIVE, Dispatcher
 from kubecourier.relay.metrics import Meters
+from kubecourier.relay.progress.dead_letters import RECOUNT, DeadLetters
 from kubecourier.relay.scheduling.lanes import Lane
 from kubecourier.relay.scheduling.outcomes import Outcome
 from kubecourier.schemas.conditions import Problem
@@ -24,15 +24,13 @@ from kubecourier.service.tasks import wait
 INTERVAL = 1.0
 # A backlog takes requests to measure, so one that lasts is measured only every so many rounds.
 MEASURE_EVERY = 5
-# Operators drop dead letters without telling the relay.
-RECOUNT_LETTERS = 10.0
 
 
-async def publish(context: Context, trigger: Ref, report: Report) -> None:
-    before = context.catalog.reports.get(trigger.uid, Report())
+async def publish(catalog: Catalog, trigger: Ref, report: Report) -> None:
+    before = catalog.reports.get(trigger.uid, Report())
     if report == before:
         return
-    await context.catalog.tables.reports.update(trigger.uid, lambda _: report)
+    await catalog.tables.reports.update(trigger.uid, lambda _: report)
     if not report.problem:
         if before.problem:
             logger.info("delivering again", trigger=str(trigger))
@@ -42,61 +40,70 @@ async def publish(context: Context, trigger: Ref, report: Report) -> None:
 
 
 class Reporter:
-    def __init__(self, context: Context, log: Log, dispatcher: Dispatcher, meters: Meters) -> None:
-        self._context = context
+    def __init__(
+        self,
+        catalog: Catalog,
+        log: Log,
+        dispatcher: Dispatcher,
+        dead_letters: DeadLetters,
+        meters: Meters,
+    ) -> None:
+        self._catalog = catalog
         self._log = log
         self._dispatcher = dispatcher
+        self._dead_letters = dead_letters
         self._meters = meters
-        self._letters = Letters(context.broker, log.info.trigger.uid)
-        self._dead_letters = 0
-        self._counted = (-1, 0.0)  # the courier's tally and the time, at the last count
+        self._count = 0  # of dead letters
         self._oldest: float | None = None
-        meters.backlog_age.set_function(lambda: max(0, time.time() - (self._oldest or 1e18)))
+        meters.backlog_age.set_function(self._backlog_age)
 
     async def run(self) -> None:
         """An idle trigger costs nothing here."""
-        dispatcher = self._dispatcher
+        active = self._dispatcher.active
         while True:
             for round in itertools.count():
                 await asyncio.sleep(INTERVAL)
-                dispatcher.active.clear()
+                active.clear()
                 with suppress(BrokerError):
                     await self._report()
-                    if round % MEASURE_EVERY == 0 or not dispatcher.busy:
+                    busy = any(track.lanes for track in self._dispatcher.tracks.values())
+                    if round % MEASURE_EVERY == 0 or not busy:
                         await self._measure()
-                    if not dispatcher.busy:
+                    if not busy:
                         break
-            await wait(dispatcher.active, RECOUNT_LETTERS if self._dead_letters else None)
+            await wait(active, RECOUNT if self._count else None)
 
     async def _report(self) -> None:
-        tally, now = self._dispatcher.courier.buried, time.monotonic()
-        overdue = self._dead_letters and now - self._counted[1] > RECOUNT_LETTERS
-        if tally != self._counted[0] or overdue:
-            self._dead_letters, self._counted = await self._letters.count(), (tally, now)
-            self._meters.dead_letters.set(self._dead_letters)
-        problem, replay = self._problem()
-        report = Report(problem=problem, replay=replay, dead_letters=self._dead_letters)
-        await publish(self._context, self._log.info.trigger, report)
+        if LIVE in self._dispatcher.tracks:
+            self._count = await self._dead_letters.count()
+            self._meters.dead_letters.set(self._count)
+            problem, replay = self._problem()
+            report = Report(problem=problem, replay=replay or "", dead_letters=self._count)
+            await publish(self._catalog, self._log.info.trigger, report)
 
-    def _problem(self) -> tuple[Problem | None, str]:
+    def _problem(self) -> tuple[Problem | None, str | None]:
         """Return the live events' problem, or else a replay's, with its id."""
-        failing = self._dispatcher.failing()
+        failing = {id: list(track.lanes.failing()) for id, track in self._dispatcher.tracks.items()}
         self._meters.held.set(sum(map(len, failing.values())))
-        sender = self._dispatcher.orders.sender()
-        if sender and sender.obstacle:
-            return sender.obstacle, ""
-        shown = self._context.catalog.reports.get(self._log.info.trigger.uid, Report()).problem
+        sender = self._dispatcher.config.sender()
+        if problem := (sender and sender.obstacle) or self._dead_letters.problem:
+            return problem, LIVE
+        shown = self._catalog.reports.get(self._log.info.trigger.uid, Report()).problem
         for replay, lanes in failing.items():
             if problems := [_blame(lane) for lane in sorted(lanes, key=lambda it: -it.answered)]:
                 # The newest, unless the one shown still holds: conditions should not flicker.
                 return shown if shown in problems[:20] else problems[0], replay
-        return None, ""
+        return None, LIVE
 
     async def _measure(self) -> None:
-        lanes = self._dispatcher.live.lanes
-        found = await backlog.measure(self._log, lanes.cursor()) if lanes else backlog.Backlog()
+        live, found = self._dispatcher.tracks.get(LIVE), backlog.Backlog()
+        if live and live.lanes:
+            found = await backlog.measure(self._log, live.lanes.cursor())
         self._meters.backlog.set(found.events)
         self._oldest = found.oldest
+
+    def _backlog_age(self) -> float:
+        return max(0, time.time() - self._oldest) if self._oldest else 0
 
 
 def _blame(lane: Lane) -> Problem | None:

@@ -2,23 +2,24 @@
 
 import asyncio
 import secrets
+from functools import partial
 
 from kubecourier import __version__
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.client import Broker
 from kubecourier.broker.members import Members
-from kubecourier.relay.context import Context
 from kubecourier.relay.dispatcher import LAST_COMMIT_TIMEOUT
 from kubecourier.relay.metrics import ENDPOINTS_BROKEN
 from kubecourier.relay.progress.failures import CommitFailures
 from kubecourier.relay.settings import Settings
-from kubecourier.relay.targets.client import Client
 from kubecourier.relay.targets.endpoints import Endpoints, EndpointsError
+from kubecourier.relay.targets.http import Client
 from kubecourier.relay.targets.sender import Outlets
 from kubecourier.relay.targets.signing import Signer
 from kubecourier.relay.worker import Worker
 from kubecourier.schemas.state import Member
 from kubecourier.service import tracing
+from kubecourier.service.cache import Cache
 from kubecourier.service.health import Health
 from kubecourier.service.logs import logger
 from kubecourier.service.runtime import CannotStart, serving
@@ -53,67 +54,77 @@ class Relay:
             role="relay",
             release=__version__,
             taking=False,
+            router=bool(settings.router_url),
+            endpoints={},
         )
         self._health = health
         self._pending = WorkQueue()
         self._workers: WorkerGroup[Worker] = WorkerGroup(group, self._pending.add)
-        self._context = Context(
+        self._settings = settings
+        self._outlets = outlets
+        self._catalog = Catalog(broker, self._pending.add)
+        self._members = Members(broker, me, self._pending.add_everything)
+        self._failures = CommitFailures(health.check("progress", at_first=""))
+        self._new_worker = partial(
+            Worker,
             settings=settings,
-            me=me.id,
-            broker=broker,
-            catalog=Catalog(broker, self._pending.add),
-            members=Members(broker, me, self._pending.add_everything),
             outlets=outlets,
-            stalls=CommitFailures(health.check("progress", at_first="")),
+            catalog=self._catalog,
+            members=self._members,
+            failures=self._failures,
+            unsent=Cache(16 << 20),
             tracer=tracing.from_environment("kubecourier-relay"),
         )
         health.changed = self._pending.add_everything
 
     async def run(self, stop: asyncio.Event) -> None:
-        context, health = self._context, self._health
+        health = self._health
         async with alongside(
-            context.broker.run(health.check("nats")),
-            context.catalog.run(health.check("catalog")),
-            context.members.run(),
+            self._catalog.broker.run(health.check("nats")),
+            self._catalog.run(health.check("catalog")),
+            self._members.run(),
             self._read_endpoints(),
         ):
             async with alongside(self._assign()):
                 await stop.wait()
             # Others hear at once that the triggers are theirs, and wait for each to be let go.
-            context.members.describe(taking=False, trouble="stopping")
+            self._members.describe(taking=False, trouble="stopping")
             for worker in self._workers.workers.values():
                 worker.stop.set()
-            await self._workers.end(context.settings.drain_timeout + LAST_COMMIT_TIMEOUT)
-            await context.members.leave()
+            await self._workers.end(self._settings.drain_timeout + LAST_COMMIT_TIMEOUT)
+            await self._members.leave()
 
     async def _assign(self) -> None:
-        context, taking = self._context, False
+        taking = False
         while True:
             uids, everything = await self._pending.take()
             if everything:
                 # Trouble with NATS is no reason to let go: it either passes, or ends the heartbeat.
                 taking = taking or self._health.passes("catalog")
-                context.members.describe(
-                    taking=taking, trouble=self._health.trouble, stalled=context.stalls.cause
+                self._members.describe(
+                    taking=taking,
+                    trouble=self._health.trouble,
+                    stalled=self._failures.cause,
+                    endpoints=self._outlets.endpoints.grants(),
                 )
-                uids.update(context.catalog.triggers, self._workers.workers)
+                uids.update(self._catalog.triggers, self._workers.workers)
             for uid in uids:
                 self._review(uid)
 
     def _review(self, uid: str) -> None:
-        context, worker = self._context, self._workers.workers.get(uid)
-        record, control = context.catalog.triggers.get(uid), context.catalog.controls.get(uid)
-        if refusal := context.catalog.refused.get(uid):
+        worker = self._workers.workers.get(uid)
+        record, control = self._catalog.triggers.get(uid), self._catalog.controls.get(uid)
+        if refusal := self._catalog.refused.get(uid):
             logger.warning("not delivering", reason=refusal.reason, cause=refusal.message)
         if refusal or not record or not record.spec or not record.log or record.deleted:
             if worker:
                 self._workers.cancel(uid)
             return
         work = record.spec.target or (control and control.jobs)
-        wanted = work and context.members.mine(record.ref)
+        wanted = work and self._members.mine(record.ref, record.target)
         if worker is None:
             if wanted:
-                worker = Worker(context, record.ref, record.log, record.spec)
+                worker = self._new_worker(record.ref, record.log, record.spec)
                 self._workers.start(uid, worker, worker.run())
         elif worker.log_id != record.log:
             self._workers.cancel(uid)
@@ -127,7 +138,7 @@ class Relay:
         report, fault = self._health.check("endpoints"), ""
         while True:
             try:
-                if self._context.outlets.endpoints.refresh():
+                if self._outlets.endpoints.refresh():
                     logger.info("read the endpoints")
                     self._pending.add_everything()
                 report(fault := "")
@@ -138,6 +149,6 @@ class Relay:
                     logger.warning("keeping the last good endpoints", cause=str(error))
                 fault = str(error)
             ENDPOINTS_BROKEN.set(bool(fault))
-            if not self._context.settings.endpoints:
+            if not self._settings.endpoints:
                 return
             await asyncio.sleep(REREAD_ENDPOINTS)

@@ -10,15 +10,21 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.errors import BrokerError, LogChanged
 from kubecourier.broker.log import Log
+from kubecourier.broker.members import Members
 from kubecourier.relay import reporter
 from kubecourier.relay.config import DeliveryConfig
-from kubecourier.relay.context import Context
 from kubecourier.relay.dispatcher import Dispatcher
 from kubecourier.relay.metrics import Meters
+from kubecourier.relay.progress.dead_letters import DeadLetters
+from kubecourier.relay.progress.failures import CommitFailures
 from kubecourier.relay.progress.lease import Lease
 from kubecourier.relay.reporter import Reporter
+from kubecourier.relay.scheduling.track import Unsent
+from kubecourier.relay.settings import Settings
+from kubecourier.relay.targets.sender import Outlets
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import TriggerError
 from kubecourier.schemas.records import Position
@@ -26,6 +32,7 @@ from kubecourier.schemas.state import Control, Cursor, Progress, Report
 from kubecourier.schemas.triggers import Ref, Spec
 from kubecourier.service.logs import logger
 from kubecourier.service.tasks import alongside, as_trigger_error, wait
+from kubecourier.service.tracing import Tracer
 
 # Beyond the drain itself, for the last owner's commit.
 HANDOVER_GRACE = 5.0
@@ -34,12 +41,31 @@ STEADY = 10.0
 
 
 class Worker:
-    def __init__(self, context: Context, trigger: Ref, log_id: str, spec: Spec) -> None:
+    def __init__(
+        self,
+        trigger: Ref,
+        log_id: str,
+        spec: Spec,
+        *,
+        settings: Settings,
+        outlets: Outlets,
+        catalog: Catalog,
+        members: Members,
+        failures: CommitFailures,
+        unsent: Unsent,
+        tracer: Tracer | None,
+    ) -> None:
         self.log_id = log_id
         self.stop = asyncio.Event()  # set it to finish what is under way, and hand over
-        self._context = context
         self._trigger = trigger
         self._spec = spec
+        self._settings = settings
+        self._outlets = outlets
+        self._catalog = catalog
+        self._members = members
+        self._failures = failures
+        self._unsent = unsent
+        self._tracer = tracer
         self._noticed = asyncio.Event()
         self._backoff = Backoff()
 
@@ -61,26 +87,24 @@ class Worker:
                     await self._recover_from(error)
         finally:
             meters.remove()
-            self._context.stalls.clear(self._trigger.uid)
+            self._failures.clear(self._trigger.uid)
 
     async def _serve(self, meters: Meters) -> None:
-        context = self._context
-        opened = await Log.open(context.broker, self._trigger.uid)
-        if opened.id != self.log_id:
+        log = await Log.open(self._catalog.broker, self._trigger.uid)
+        if log.id != self.log_id:
             raise LogChanged("the trigger's record names another log")
-        orders = self._orders()
-        lease = Lease(context.catalog.tables.progress, opened, context.me, context.stalls)
-        patience = context.settings.drain_timeout + HANDOVER_GRACE
-        progress = await lease.acquire(context.members, patience, self.stop)
+        config, drain_timeout = self._config(), self._settings.drain_timeout
+        lease = Lease(self._catalog.tables.progress, log, self._members.id, self._failures)
+        progress = await lease.acquire(self._members, drain_timeout + HANDOVER_GRACE, self.stop)
         if progress is None:
             return
+        progress, dead_letters = await self._rewind(log, progress), DeadLetters(log)
         dispatcher = Dispatcher(
-            context, opened, lease, await self._rewind(opened, progress), orders, meters
+            log, lease, progress, config, dead_letters, meters, self._unsent, self._tracer
         )
-        async with alongside(
-            self._pass_orders(dispatcher), Reporter(context, opened, dispatcher, meters).run()
-        ):
-            await dispatcher.run(self.stop)
+        reports = Reporter(self._catalog, log, dispatcher, dead_letters, meters)
+        async with alongside(self._keep_configured(dispatcher, config), reports.run()):
+            await dispatcher.run(self.stop, drain_timeout)
 
     async def _rewind(self, log: Log, progress: Progress) -> Progress:
         """If NATS has lost the log's end, what was said of those sequences no longer holds."""
@@ -95,33 +119,33 @@ class Worker:
                 )
 
             if capped(self._control()) != self._control():
-                await self._context.catalog.tables.controls.update(self._trigger.uid, capped)
+                await self._catalog.tables.controls.update(self._trigger.uid, capped)
                 raise LogChanged("NATS has lost the events that were to be skipped")
         jobs = {id: await _rewound(log, cursor) for id, cursor in progress.jobs.items()}
         return replace(progress, live=live, jobs=jobs)
 
-    async def _pass_orders(self, dispatcher: Dispatcher) -> None:
+    async def _keep_configured(self, dispatcher: Dispatcher, config: DeliveryConfig) -> None:
         while True:
-            orders = dispatcher.orders
-            if (orders.spec, orders.control) != (self._spec, self._control()):
-                orders = self._orders()
-            dispatcher.obey(orders)
+            if (config.spec, config.control) != (self._spec, self._control()):
+                config = self._config()
+            dispatcher.configure(config)
             await wait(self._noticed, None)
 
-    def _orders(self) -> DeliveryConfig:
-        return DeliveryConfig(self._context, self._trigger, self._spec, self._control())
+    def _config(self) -> DeliveryConfig:
+        control = self._control()
+        return DeliveryConfig(self._settings, self._outlets, self._trigger, self._spec, control)
 
     def _control(self) -> Control:
-        return self._context.catalog.controls.get(self._trigger.uid, Control())
+        return self._catalog.controls.get(self._trigger.uid, Control())
 
     async def _recover_from(self, error: Exception) -> None:
         problem = as_trigger_error(error, self._trigger).problem
         logger.debug("starting over", trigger=str(self._trigger), cause=problem.message)
         if self._backoff.failures > 2 or not isinstance(error, BrokerError):
-            known = self._context.catalog.reports.get(self._trigger.uid, Report())
+            known = self._catalog.reports.get(self._trigger.uid, Report())
             with suppress(TriggerError):
                 await reporter.publish(
-                    self._context, self._trigger, replace(known, problem=problem, replay="")
+                    self._catalog, self._trigger, replace(known, problem=problem, replay="")
                 )
         with suppress(TimeoutError):
             await asyncio.wait_for(self.stop.wait(), self._backoff.next())

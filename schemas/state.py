@@ -1,5 +1,6 @@
 """What is stored about a trigger beside its log. Each record has one writer."""
 
+import zlib
 from typing import Literal
 
 from msgspec import Struct
@@ -7,7 +8,7 @@ from msgspec import Struct
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.events import Event, EventType
 from kubecourier.schemas.records import Position
-from kubecourier.schemas.triggers import Ref, Spec
+from kubecourier.schemas.triggers import Ref, Spec, Target
 
 MAX_JOBS = 8
 
@@ -21,6 +22,10 @@ class TriggerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     problem: Problem | None = None  # why it is not Ready
     warning: str = ""  # a problem that does not stop the trigger, such as a `when` that fails
     deleted: float | None = None  # when a bridge saw that it was gone
+
+    @property
+    def target(self) -> Target | None:
+        return self.spec.target if self.spec else None
 
 
 class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -57,6 +62,11 @@ class Hole(Struct, frozen=True, array_like=True, gc=False):
     seq: int
     attempts: int = 0
     failing_since: float | None = None
+    key_hash: int | None = None  # finds the object even if someone has removed that event
+
+
+def key_hash(key: str) -> int:
+    return zlib.crc32(key.encode())
 
 
 class Cursor(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -147,4 +157,12 @@ class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Why a relay cannot store its progress, which stops all its deliveries. This travels in the
     # heartbeat because the relay may be unable to store a `Report` either.
     stalled: str = ""
+    # What a relay can reach: the router, and by name the endpoints, each with its namespaces.
+    router: bool = False
+    endpoints: dict[str, tuple[str, ...]] | None = None  # None: its release does not say
     gone: bool = False
+
+    def reaches(self, target: Target, namespace: str) -> bool:
+        if target.function:
+            return self.router
+        return bool({namespace, "*"} & set((self.endpoints or {}).get(target.endpoint, ())))

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import os
 import signal
 import time
@@ -14,7 +15,7 @@ import uvloop
 from yarl import URL
 
 from bench.signature import sign
-from kubecourier.relay.targets.client import Client, route
+from kubecourier.relay.targets.http import Client, route
 
 VARIABLE = "BENCH_TASK"
 WAITING = "waiting for SIGUSR1"
@@ -34,11 +35,12 @@ class Task(msgspec.Struct):
 class Poster:
     """Sends the request that Fission's router needs. The relay's has more headers.
 
-    It uses the relay's HTTP client, which is faster than aiohttp, so that no side wins by that.
+    It uses aiohttp with the relay's settings, so that no side wins by its HTTP client.
     """
 
     def __init__(self, task: Task, client: Client) -> None:
         self._route = route(URL(task.router + task.path), {})
+        self._path = task.path
         self._client = client
         self._slots = asyncio.Semaphore(task.concurrency)
 
@@ -50,8 +52,8 @@ class Poster:
 
     async def post(self, type: str, body: bytes) -> None:
         async with self._slots:
-            signed = headers(self._route.uri, type, body)
-            response = await self._client.post(self._route, signed, body, TIMEOUT)
+            signed = headers(self._path, type, body)
+            response = await self._client.post(self._route, signed, body, TIMEOUT, math.inf)
         if response.status != 200:
             raise RuntimeError(f"the function answered {response.status}")
 

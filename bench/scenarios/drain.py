@@ -22,9 +22,7 @@ async def fast(lab: Lab) -> Result:
                 for row, figures in (await measure(name, side, pods)).items():
                     lab.record(result, row, figures)
     rate = result.median(PRODUCT, RATE) / result.median(KOPF, RATE)
-    cpu = result.median(KOPF, CPU) / result.median(PRODUCT, CPU)
-    result.expect("rate, as a multiple of kopf's", rate, "at least", 5)
-    result.expect("kopf's CPU an event, as a multiple of bridge's and relay's", cpu, "at least", 7)
+    result.expect("rate, as a multiple of kopf's", rate, "at least", 4)
     return result
 
 

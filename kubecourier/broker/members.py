@@ -19,7 +19,7 @@ from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import BrokerError
 from kubecourier.schemas import versions
 from kubecourier.schemas.state import Member
-from kubecourier.schemas.triggers import Ref
+from kubecourier.schemas.triggers import Ref, Target
 
 HEARTBEAT = 1.0
 # Several missed heartbeats, and still well within the 15 s in which triggers must move.
@@ -29,7 +29,9 @@ EXPIRY = 6.0
 ROLL_CALL = 0.3
 
 
-def owner(members: Iterable[Member], role: str, trigger: Ref) -> Member | None:
+def owner(
+    members: Iterable[Member], role: str, trigger: Ref, target: Target | None = None
+) -> Member | None:
     """Choose by rendezvous hash, so that only a departed replica's triggers move."""
     candidates = [
         member
@@ -38,6 +40,10 @@ def owner(members: Iterable[Member], role: str, trigger: Ref) -> Member | None:
         and member.taking
         and (not member.namespaces or trigger.namespace in member.namespaces)
     ]
+    # Relays that can reach the target go first, unless one of an older release would not agree.
+    if target and all(member.endpoints is not None for member in candidates):
+        able = [member for member in candidates if member.reaches(target, trigger.namespace)]
+        candidates = able or candidates
     if len(candidates) < 2:
         return candidates[0] if candidates else None
     return max(candidates, key=lambda m: (blake2b(f"{m.name} {trigger}".encode()).digest(), m.id))
@@ -67,20 +73,27 @@ class Members:
         self._own_heartbeat_at = 0.0  # when this process last heard its own heartbeat
         self._announce_now = asyncio.Event()
 
-    def owner(self, role: str, trigger: Ref) -> Member | None:
+    @property
+    def id(self) -> str:
+        """This process's own."""
+        return self._me.id if self._me else ""
+
+    def owner(self, role: str, trigger: Ref, target: Target | None = None) -> Member | None:
         members = list(self.alive.values())
         if self._me:
             members.append(self._me)
-        return owner(members, role, trigger)
+        return owner(members, role, trigger, target)
 
-    def mine(self, trigger: Ref) -> bool:
-        return bool(self.known and self._me and self.owner(self._me.role, trigger) is self._me)
+    def mine(self, trigger: Ref, target: Target | None = None) -> bool:
+        return bool(
+            self.known and self._me and self.owner(self._me.role, trigger, target) is self._me
+        )
 
-    def describe(self, *, taking: bool, trouble: str, stalled: str = "") -> None:
+    def describe(self, **changes: object) -> None:
         """Tell the others at once what has changed about this process."""
         if self._me is None:
             return
-        me = replace(self._me, taking=taking, trouble=trouble, stalled=stalled)
+        me = replace(self._me, **changes)
         if me != self._me:
             self._me = me
             self._announce_now.set()

@@ -101,7 +101,7 @@ async def gather(store: Store, triggers: Sequence[Trigger]) -> Status:
 
 async def _describe(store: Store, trigger: Trigger, members: Sequence[Member]) -> TriggerStatus:
     record, uid, catalog = trigger.record, trigger.ref.uid, store.catalog
-    target = record.spec.target if record.spec else None
+    target = record.target
     control = catalog.controls.get(uid) or Control()
     letters = await trigger.letters.count()
     progress, cursor, backlog = await trigger.progress(), Cursor(), Backlog()
@@ -168,7 +168,7 @@ def _owners(trigger: Trigger, progress: Progress, members: Sequence[Member]) -> 
     bridge = owner(members, "bridge", trigger.ref)
     # During a handover the relay that holds the lease is not yet the one that should.
     holder = next((member for member in members if member.id == progress.owner), None)
-    relay = holder or owner(members, "relay", trigger.ref)
+    relay = holder or owner(members, "relay", trigger.ref, trigger.record.target)
     return Owners(bridge.name if bridge else None, relay.name if relay else None)
 
 

@@ -28,6 +28,8 @@ def run(service: Coroutine[Any, Any, None]) -> None:
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # Names are looked up in half of these threads, and a few slow ones must hold up no other.
+    os.environ.setdefault("UV_THREADPOOL_SIZE", "32")
     sys.setrecursionlimit(RECURSION_LIMIT)
     # Make garbage collection cheap: skip the imported objects, which live forever, and collect less
     # often, since handling events creates many short-lived objects but few cycles.

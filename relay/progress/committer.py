@@ -1,7 +1,7 @@
-"""Stores a trigger's progress, in groups: at once if anything waits for it, and else soon."""
+"""Stores a trigger's progress in groups: at once if anything waits for that, and else soon."""
 
 import asyncio
-from collections.abc import Callable
+import math
 
 from kubecourier.broker.client import Broker
 from kubecourier.broker.errors import BrokerError
@@ -14,60 +14,59 @@ GROUP = 0.05
 
 
 class Committer:
-    def __init__(
-        self,
-        broker: Broker,
-        lease: Lease,
-        propose: Callable[[], Progress],
-        committed: Callable[[], None],
-    ) -> None:
+    def __init__(self, broker: Broker, lease: Lease, wake: asyncio.Event) -> None:
+        """`wake` is set when a commit becomes due. Whoever waits for that then calls `begin`."""
+        self.lease = lease
         self._broker = broker
-        self._lease = lease
-        self._propose = propose
-        self._committed = committed
-        self._due = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
+        self._wake = wake
+        self._due_at = math.inf
+        self._storing = False
+        self._backoff = Backoff(longest=2)
         self._next = asyncio.Event()  # set once a commit that has not begun yet has succeeded
+        self._begun: list[asyncio.Event] = []  # the same, for commits that have begun or failed
 
-    def soon(self) -> None:
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(GROUP, self._due.set)
+    @property
+    def due_at(self) -> float:
+        return math.inf if self._storing else self._due_at
 
-    def at_once(self) -> None:
-        self._due.set()
+    def schedule(self, at: float) -> None:
+        self._due_at = min(self._due_at, at)
 
     async def barrier(self) -> None:
         """Return once all that has been decided so far is stored."""
-        self._due.set()
+        self._ask()
         await self._next.wait()
 
-    @property
-    def leased(self) -> bool:
-        """Whether a request may start now. Asking renews a lease that is running out."""
-        left = self._lease.left
-        if left < TERM / 2:
-            self._due.set()
-        return left > 0
+    async def leased(self) -> None:
+        """Return once a request may start. A lease that is running out is renewed meanwhile."""
+        if self.lease.left < TERM / 2:
+            self._ask()
+        while self.lease.left <= 0:
+            await self.barrier()
 
-    async def run(self) -> None:
-        while True:
-            await self._due.wait()
-            waiting, self._next = self._next, asyncio.Event()
-            await self._commit()
-            waiting.set()
-            self._committed()
+    def begin(self) -> None:
+        """Call this when the progress is taken that `store` will be given."""
+        self._storing, self._due_at = True, math.inf
+        self._begun.append(self._next)
+        self._next = asyncio.Event()
 
-    async def _commit(self) -> None:
-        backoff = Backoff(longest=2)
-        while True:
-            if self._timer:
-                self._timer.cancel()
-            self._timer = None
-            if not backoff.failures:
-                self._due.clear()
-            try:
-                return await self._lease.commit(self._propose())
-            except Lost:
-                raise
-            except BrokerError:
-                await self._broker.pause(backoff.next())
+    def _ask(self) -> None:
+        self._due_at = 0
+        self._wake.set()
+
+    async def store(self, progress: Progress) -> bool:
+        """Return whether it succeeded. If not, another commit is due."""
+        try:
+            await self.lease.commit(progress)
+        except Lost:
+            raise
+        except BrokerError:
+            await self._broker.pause(self._backoff.next())
+            self._due_at = 0
+            return False
+        finally:
+            self._storing = False
+        self._backoff.reset()
+        while self._begun:
+            self._begun.pop().set()
+        return True

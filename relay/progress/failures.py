@@ -12,18 +12,15 @@ class CommitFailures:
         self.cause = ""
         self._report = report
         self._failures: Counter[str] = Counter()
-        self._stalled: set[str] = set()
 
     def failed(self, uid: str, error: Exception) -> None:
         self._failures[uid] += 1
         if self._failures[uid] >= PERSISTENT:
-            self._stalled.add(uid)
             self.cause = f"events wait, since progress cannot be stored: {error}"
             self._report(self.cause)
 
     def clear(self, uid: str) -> None:
         del self._failures[uid]
-        self._stalled.discard(uid)
-        if self.cause and not self._stalled:
+        if self.cause and max(self._failures.values(), default=0) < PERSISTENT:
             self.cause = ""
             self._report("")

@@ -26,12 +26,12 @@ class Lost(Conflict):
 
 
 class Lease:
-    def __init__(self, table: Table[Progress], log: Log, me: str, stalls: CommitFailures) -> None:
+    def __init__(self, table: Table[Progress], log: Log, me: str, failures: CommitFailures) -> None:
         self._table = table
         self._log = log
         self._uid = log.info.trigger.uid
         self._me = me
-        self._stalls = stalls
+        self._failures = failures
         self._revision = 0
         self._renewed = -TERM
 
@@ -86,7 +86,7 @@ class Lease:
             self._revision = await self._table.put(self._uid, progress, self._revision)
         except BrokerError as error:
             if self._table.bucket.broker.connected and not isinstance(error, Conflict):
-                self._stalls.failed(self._uid, error)
+                self._failures.failed(self._uid, error)
             raise
-        self._stalls.clear(self._uid)
+        self._failures.clear(self._uid)
         self._renewed = began if progress.owner else -TERM

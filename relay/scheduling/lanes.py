@@ -21,7 +21,7 @@ from kubecourier.relay.scheduling.outcomes import Answer, Outcome
 from kubecourier.schemas import backoff
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.state import Cursor, Hole
+from kubecourier.schemas.state import Cursor, Hole, key_hash
 from kubecourier.schemas.triggers import MAX_CONCURRENCY
 
 MAX_LANES = MAX_CONCURRENCY
@@ -70,7 +70,7 @@ class Lane(Struct, gc=False):
 
 
 class Send(Struct, frozen=True, gc=False):
-    """Leave to deal with a lane's first event. It ends with `finish`, `retry` or `postpone`."""
+    """Permission to send a lane's first event. It ends with `finish`, `retry` or `postpone`."""
 
     key: str
     seq: int
@@ -175,7 +175,8 @@ class Lanes:
             lane.overdue_at = math.inf
         lane.attempts += 1
         seq = lane.items[0].seq
-        return Send(lane.key, seq, lane.attempts, stage is Stage.RETRY, first * (first != seq))
+        replaces = first if first != seq else 0
+        return Send(lane.key, seq, lane.attempts, stage is Stage.RETRY, replaces)
 
     def has(self, stage: Stage) -> bool:
         return bool(self._at[stage])
@@ -242,7 +243,7 @@ class Lanes:
 
     def cursor(self) -> Cursor:
         holes = tuple(
-            Hole(lane.items[0].seq, lane.attempts, lane.failing_since)
+            Hole(lane.items[0].seq, lane.attempts, lane.failing_since, key_hash(lane.key))
             for lane in self._lanes.values()
             if lane.items
         )

@@ -18,7 +18,7 @@ from standardwebhooks.webhooks import Webhook
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from yarl import URL
 
-from kubecourier.relay.targets import client
+from kubecourier.relay.targets import http
 from kubecourier.schemas.triggers import is_dns_label
 
 MAX_FILE_BYTES = 2**20  # all that a Secret can hold
@@ -43,8 +43,8 @@ class Endpoint:
     signer: Webhook | None = field(repr=False)
 
     @cached_property
-    def route(self) -> client.Route:
-        return client.route(self.url, self.headers)
+    def route(self) -> http.Route:
+        return http.route(self.url, self.headers)
 
     def signature(self, delivery_id: str, body: bytes) -> dict[str, str]:
         """Return the headers that sign one attempt: they are good for only a few minutes."""
@@ -69,6 +69,10 @@ class Endpoints:
         """Return the endpoint, if it exists and `namespace` may use it."""
         endpoint = self._endpoints.get(name)
         return endpoint if endpoint and endpoint.namespaces & {namespace, "*"} else None
+
+    def grants(self) -> dict[str, tuple[str, ...]]:
+        """Return the namespaces that may use each endpoint."""
+        return {name: tuple(sorted(each.namespaces)) for name, each in self._endpoints.items()}
 
     def refresh(self) -> bool:
         """Return whether a changed file was loaded. A broken one raises, and changes nothing."""

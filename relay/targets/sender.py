@@ -11,12 +11,11 @@ from yarl import URL
 
 from kubecourier.cel.budget import CpuBudget
 from kubecourier.relay.scheduling.outcomes import Answer, Outcome
-from kubecourier.relay.targets import answers, client
-from kubecourier.relay.targets.client import Client, NoConnection, Route
+from kubecourier.relay.targets import answers, http
 from kubecourier.relay.targets.endpoints import Endpoint, Endpoints
 from kubecourier.relay.targets.formats import Formatter
+from kubecourier.relay.targets.http import Broken, Client, NoConnection, Route
 from kubecourier.relay.targets.signing import Signer
-from kubecourier.relay.targets.wire import Broken
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Function, Target
@@ -70,14 +69,17 @@ class Sender:
             body, more = self._formatter.render(event, _delivery_id(event, replay))
         return body, headers | more
 
-    async def post(self, event: Event, body: bytes, headers: dict[str, str]) -> Answer:
+    async def post(
+        self, event: Event, body: bytes, headers: dict[str, str], start_by: float
+    ) -> Answer:
+        """Raise TooLate if no connection is open by `start_by`."""
         outlets, endpoint = self._outlets, None
         if self.target.function and outlets.router_url:
             function = _choose(self.target.function, event.key)
             target, place = f"function {function}", f"the router at {outlets.router_url}"
             route = _function_route(outlets.router_url, self._namespace, function)
             if outlets.signer:
-                headers |= outlets.signer.headers(route.uri, body)
+                headers |= outlets.signer.headers(route.url.raw_path_qs, body)
         elif endpoint := outlets.endpoints.get(self.target.endpoint, self._namespace):
             target = place = str(self.target)
             route = endpoint.route
@@ -86,7 +88,9 @@ class Sender:
         else:
             return Answer(Outcome.UNAVAILABLE, self.obstacle)
         try:
-            status, received, start = await outlets.client.post(route, headers, body, self.timeout)
+            status, received, start = await outlets.client.post(
+                route, headers, body, self.timeout, start_by
+            )
         except NoConnection as error:
             cure = "the relay's --endpoints file" if endpoint else "the relay's --router-url"
             return answers.unreachable(
@@ -100,7 +104,7 @@ class Sender:
         text = start.decode(errors="replace") if status >= 300 else ""
         if endpoint and text and _quotes(text, endpoint):
             text = "(withheld: it quotes the endpoint's URL or headers)"
-        path = route.uri.partition("?")[0]
+        path = route.url.raw_path
         return answers.judge(
             target, status, received, text[:ANSWER_LENGTH], router=not endpoint, path=path
         )
@@ -122,7 +126,7 @@ def _choose(function: Function, key: str) -> str:
 @lru_cache(maxsize=4096)
 def _function_route(router: str, namespace: str, function: str) -> Route:
     within = "" if namespace == "default" else f"/{namespace}"
-    return client.route(URL(f"{router}/fission-function{within}/{function}", encoded=True), {})
+    return http.route(URL(f"{router}/fission-function{within}/{function}", encoded=True), {})
 
 
 def _quotes(text: str, endpoint: Endpoint) -> bool:

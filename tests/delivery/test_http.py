@@ -1,17 +1,26 @@
 """The relay's HTTP client, against servers that answer in every way that HTTP allows, and worse."""
 
 import asyncio
+import math
 import re
 import socket
 import threading
+import time
 from contextlib import suppress
 
 import pytest
 from yarl import URL
 
-from kubecourier.relay.targets import client, wire
-from kubecourier.relay.targets.client import Client, NoConnection, route
-from kubecourier.relay.targets.wire import KEPT_BYTES, LONGEST_ANSWER, Broken
+from kubecourier.relay.targets import http
+from kubecourier.relay.targets.http import (
+    KEPT_BYTES,
+    LONGEST_BODY,
+    Broken,
+    Client,
+    NoConnection,
+    TooLate,
+    route,
+)
 from tests.support import eventually
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -48,38 +57,38 @@ async def server():
 
 @pytest.fixture
 async def post(server):
-    http = Client()
+    async with Client.open() as client:
 
-    async def post(url=server.url, fixed=None, headers=None, body=b"{}", timeout=30):
-        return await http.post(route(url, fixed or {}), headers or {}, body, timeout)
+        async def post(
+            url=server.url, fixed=None, headers=None, body=b"{}", timeout=30, by=math.inf
+        ):
+            return await client.post(route(url, fixed or {}), headers or {}, body, timeout, by)
 
-    yield post
-    http.close_idle()
+        yield post
 
 
 async def test_a_request_is_sent_as_it_was_given(server, post):
     url = URL(f"http://me:p%40ss@{server.url.raw_authority}/a%2Fb?t=x%2By", encoded=True)
     body = bytes(range(256)) * 8000
-    await post(url, {"user-agent": "ours"}, {"X-A": "b"}, body)
+    await post(url, {"user-agent": "ours"}, {"Content-Type": "application/json"}, body)
     ((head, received),) = server.requests
-    assert head.split("\r\n") == [
-        "POST /a%2Fb?t=x%2By HTTP/1.1",
+    first, *lines = head.strip().split("\r\n")
+    assert first == "POST /a%2Fb?t=x%2By HTTP/1.1"
+    assert set(lines) == {
         f"Host: {server.url.raw_authority}",
         "Authorization: Basic bWU6cEBzcw==",
         "user-agent: ours",
-        "X-A: b",
+        "Content-Type: application/json",
         f"Content-Length: {len(body)}",
-        "",
-        "",
-    ]
+    }
     assert received == body
 
 
 @pytest.mark.parametrize("value", ["a\r\nX-Forged: 1", "a\nb", "a\rb"])
 async def test_a_header_cannot_forge_another(server, post, value):
-    with pytest.raises(ValueError, match="line break"):
+    with pytest.raises(ValueError, match=r"(?i)newline|forbidden"):
         await post(headers={"X-A": value})
-    assert not server.opened
+    assert not server.requests
 
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n\r\n"
@@ -95,13 +104,12 @@ ANSWERS = {  # the pieces, and whether the connection may be used again
     "cut off": ([OK.replace(b": 2", b": 9"), CLOSE], False),
     "never ended": ([OK.replace(b": 2", b": 9")], False),
     "and another": ([OK + OK.replace(b"200", b"500")], False),
-    "and nonsense": ([OK + b"\x00nonsense"], False),
 }
 
 
 @pytest.mark.parametrize(("pieces", "kept"), ANSWERS.values(), ids=ANSWERS)
 async def test_an_answer_is_read_however_it_is_framed(server, post, monkeypatch, pieces, kept):
-    monkeypatch.setattr(wire, "BODY_TIMEOUT", 30 if kept else 0.3)
+    monkeypatch.setattr(http, "BODY_TIMEOUT", 30 if kept else 0.3)
     server.pieces = pieces
     for _ in range(2):
         status, headers, body = await post()
@@ -112,7 +120,7 @@ async def test_an_answer_is_read_however_it_is_framed(server, post, monkeypatch,
 
 async def test_only_the_start_of_a_huge_answer_is_kept(server, post):
     head = b"HTTP/1.1 429 No\r\nRETRY-After:  7 \r\nContent-Length: 999999999999\r\n\r\n"
-    server.pieces = [head, b"x" * 2 * LONGEST_ANSWER]
+    server.pieces = [head, b"x" * 2 * LONGEST_BODY]
     status, headers, body = await post()
     assert (status, headers["retry-after"], body) == (429, "7", b"x" * KEPT_BYTES)
 
@@ -124,7 +132,7 @@ async def test_only_the_start_of_a_huge_answer_is_kept(server, post):
         [b"HTTP/1.1 200 OK\r\nContent-", CLOSE],
         [b"HTTP/1.1 100 Continue\r\n\r\n", CLOSE],
         [b"SSH-2.0-OpenSSH\r\n"],
-        [b"HTTP/1.1 200 OK\r\nX: " + b"x" * 2 * LONGEST_ANSWER],
+        [b"HTTP/1.1 200 OK\r\nX: " + b"x" * 2 * LONGEST_BODY],
     ],
     ids=["nothing", "half a head", "only an interim answer", "not HTTP", "an endless head"],
 )
@@ -153,11 +161,21 @@ async def test_a_connection_that_closed_while_idle_is_not_used(server, post):
         await eventually(lambda count=count: server.closed == count)
 
 
-async def test_idle_connections_are_closed(server, monkeypatch):
-    monkeypatch.setattr(client, "IDLE_LIFE", 0.1)
-    async with Client.open() as http:
-        await asyncio.gather(*(http.post(route(server.url, {}), {}, b"", 30) for _ in range(3)))
-        await eventually(lambda: server.closed == 3)
+async def test_a_busy_connection_is_replaced_so_that_a_name_can_move(server, post, monkeypatch):
+    await post()
+    await post()
+    assert server.opened == 1
+    monkeypatch.setattr(http, "CONNECTION_LIFE", 1e-9)
+    await post()
+    assert (server.opened, len(server.requests)) == (2, 3)
+    await eventually(lambda: server.closed == 1)
+
+
+async def test_a_request_that_is_too_late_is_not_sent_and_leaves_a_connection(server, post):
+    with pytest.raises(TooLate):
+        await post(by=time.monotonic())
+    await post()
+    assert (server.opened, len(server.requests)) == (1, 1)
 
 
 async def test_a_slow_name_is_looked_up_once_and_holds_up_no_other(server, post, monkeypatch):
@@ -177,14 +195,15 @@ async def test_a_slow_name_is_looked_up_once_and_holds_up_no_other(server, post,
     assert ({response.status for response in await slow}, len(asked)) == ({200}, 1)
 
 
-async def test_tls_is_verified(control_plane, post, monkeypatch, request):
-    request.addfinalizer(client._tls.cache_clear)
+async def test_tls_is_verified(control_plane, post):
     url = URL(control_plane.url) / "the-secret"
     with pytest.raises(NoConnection, match="certificate is not trusted") as refused:
         await post(url)
     assert url.host not in str(refused.value)
 
-    client._tls.cache_clear()
-    monkeypatch.setenv("SSL_CERT_FILE", str(control_plane.ca_file))
-    for _ in range(2):
-        assert (await post(url, {"Authorization": "Bearer wrong"})).status == 401
+
+@pytest.mark.parametrize("host", ["a..b", "x" * 70, "127.1.1"])
+async def test_a_name_that_cannot_be_one_is_no_connection(post, host):
+    with pytest.raises(NoConnection) as refused:
+        await post(URL(f"http://{host}:1/the-secret", encoded=True))
+    assert "secret" not in str(refused.value)

@@ -1,0 +1,132 @@
+"""Reads the events that a track has to send: here a trigger's live ones, from its cursor on."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from kubecourier.broker.errors import BrokerError, LogChanged
+from kubecourier.broker.log import Batch, Log
+from kubecourier.relay.scheduling.lanes import Item
+from kubecourier.relay.scheduling.track import Arrival, Chunk, Payload
+from kubecourier.schemas.backoff import Backoff
+from kubecourier.schemas.events import Event, EventType
+from kubecourier.schemas.records import Change, Position, Record, Stored
+from kubecourier.schemas.state import Cursor, Hole, key_hash
+from kubecourier.service.logs import logger
+
+# Reading past notes changes nothing, so it is committed only to keep a restart short.
+UNCOMMITTED_NOTES = 10_000
+
+
+class Reader:
+    def __init__(self, log: Log, cursor: Cursor, *, look_ahead: bool = False) -> None:
+        """With `look_ahead`, first find out which events have been superseded meanwhile."""
+        self._log = log
+        self._cursor = cursor
+        self._position = cursor.position
+        self._committed = cursor.position.seq
+        self._look_ahead = look_ahead
+
+    async def holes(self) -> list[tuple[Hole, Arrival]]:
+        """Return the first event of each lane that the cursor names."""
+        found: dict[str, tuple[Hole, Arrival]] = {}
+        removed: list[Hole] = []
+        for hole in self._cursor.holes:
+            record, _ = await self._log.get(hole.seq) or (None, b"")
+            if isinstance(record, Stored):
+                found.setdefault(record.key, (hole, self._arrival(record)))
+            else:
+                removed.append(hole)
+        if removed:
+            trigger = str(self._log.info.trigger)
+            logger.warning(
+                "events have been removed from NATS", trigger=trigger, count=len(removed)
+            )
+            # Those objects go on with their next events.
+            after = {hole.key_hash: hole.seq for hole in removed}
+            for arrival in await self._scan_unfinished():
+                if arrival.item.seq > after.get(key_hash(arrival.key), arrival.item.seq):
+                    found.setdefault(arrival.key, (Hole(arrival.item.seq), arrival))
+        return list(found.values())
+
+    async def behind(self, holes: list[tuple[Hole, Arrival]]) -> list[Arrival]:
+        """Return the later events of those lanes, up to the cursor's position."""
+        return await self._scan_unfinished({first.key: hole.seq for hole, first in holes})
+
+    async def chunks(self) -> AsyncGenerator[Chunk, None]:
+        """Yield all that there is to send. While NATS is away, wait."""
+        backoff = Backoff(longest=4)
+        while True:
+            try:
+                async with aclosing(self._read()) as chunks:
+                    async for chunk in chunks:
+                        if chunk.end:
+                            backoff.reset()
+                        yield chunk
+                break
+            except LogChanged:
+                raise
+            except BrokerError:
+                await self._log.stream.broker.pause(backoff.next())
+        yield Chunk([], last=True)
+
+    async def event(self, seq: int, cached: Payload | None, *, old: bool) -> Event | None:
+        """Return a whole event, unless someone has removed it."""
+        found = cached or await self._log.get(seq)
+        if found is None and seq > (await self._log.state()).last_seq:
+            raise LogChanged("NATS has lost the end of the log")
+        if found is None or not isinstance(found[0], Stored):
+            return None
+        return await self._log.event(found[0], found[1], old=old)
+
+    async def delivered(self, seq: int) -> None:
+        """Do what must be done before an event counts as finished."""
+
+    def _wants(self, record: Stored) -> bool:
+        return type(record) is Change and not record.untargeted
+
+    def _type(self, record: Stored) -> EventType:
+        return record.type if isinstance(record, Change) else EventType.ADDED
+
+    async def _read(self) -> AsyncGenerator[Chunk, None]:
+        if not await self._log.holds(self._position):
+            raise LogChanged("NATS has lost the end of the log")
+        if self._look_ahead:
+            end = (await self._log.state()).last_seq
+            async with aclosing(self._log.read(self._position, end, bodies=False)) as batches:
+                async for batch in batches:
+                    yield self._chunk(batch, catching_up=True)
+            self._look_ahead = False
+        yield Chunk([])
+        async with aclosing(self._log.read(self._position)) as batches:
+            async for batch in batches:
+                yield self._chunk(batch)
+
+    def _chunk(self, batch: Batch, *, catching_up: bool = False) -> Chunk:
+        chunk = Chunk([], catching_up=catching_up)
+        for record, data in batch:
+            if isinstance(record, Stored) and self._wants(record):
+                chunk.arrivals.append(arrival := self._arrival(record))
+                arrival.position = Position.of(record)
+                arrival.payload = None if catching_up else (record, data)
+                self._committed = record.seq
+            elif self._is_worth_a_commit(record):
+                chunk.commit, self._committed = True, record.seq
+        chunk.end = self._position = Position.of(batch[-1][0])
+        return chunk
+
+    def _is_worth_a_commit(self, record: Record) -> bool:
+        return type(record) is Change or record.seq > self._committed + UNCOMMITTED_NOTES
+
+    def _arrival(self, record: Stored) -> Arrival:
+        return Arrival(record.key, Item(record.seq, self._type(record)), record.time)
+
+    async def _scan_unfinished(self, after: dict[str, int] | None = None) -> list[Arrival]:
+        """Return the events from the first hole on, or only those after a sequence for each key."""
+        found = []
+        async with aclosing(self._log.scan(self._cursor.floor, self._cursor.position.seq)) as scan:
+            async for record in scan:
+                if not isinstance(record, Stored) or not self._wants(record):
+                    continue
+                if after is None or record.seq > after.get(record.key, record.seq):
+                    found.append(self._arrival(record))
+        return found

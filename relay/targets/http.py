@@ -1,0 +1,151 @@
+"""POSTs through aiohttp. No error from here holds a URL, since an endpoint's is a secret."""
+
+import asyncio
+import os
+import ssl
+import time
+from base64 import b64encode
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
+
+import aiohttp
+from aiohttp.connector import Connection
+from yarl import URL
+
+from kubecourier import __version__
+
+CONNECT_TIMEOUT = 10.0
+# aiohttp would keep a busy connection for ever, and so never notice that a name has moved.
+CONNECTION_LIFE = 30.0
+# The status decides an event's fate, so a body is waited for only this long, and read this far.
+BODY_TIMEOUT, LONGEST_BODY = 1.0, 1 << 20
+KEPT_BYTES = 4096
+LONGEST_HEADER = 1 << 16  # an answer that cannot be read would have its event sent for a day
+
+_start_by: ContextVar[float] = ContextVar("start_by")
+
+
+class NoConnection(Exception):
+    """The request was not sent."""
+
+
+class TooLate(Exception):
+    """The request was not sent, since its time had passed. A connection is now open for it."""
+
+
+class Broken(Exception):
+    """The request may have arrived, but no answer did."""
+
+
+class Route(NamedTuple):
+    """All that the requests to one URL have in common."""
+
+    url: URL
+    headers: Mapping[str, str]
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes  # its start
+
+
+def route(url: URL, headers: Mapping[str, str]) -> Route:
+    if url.raw_user or url.raw_password:  # aiohttp would encode these as Latin-1
+        login = b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+        return Route(url.with_user(None), {"Authorization": f"Basic {login}", **headers})
+    return Route(url, headers)
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __init__(self) -> None:
+        super().__init__(limit=0)  # each trigger has a limit of its own
+        self._opened: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        while True:
+            connection = await super().connect(*args, **kwargs)
+            now = time.monotonic()
+            if now - self._opened.setdefault(connection.protocol, now) < CONNECTION_LIFE:
+                break
+            connection.close()
+        if now > _start_by.get():
+            connection.release()
+            raise TooLate
+        return connection
+
+
+class Client:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls) -> AsyncIterator[Self]:
+        async with aiohttp.ClientSession(
+            connector=_Connector(),
+            headers={"User-Agent": f"kubecourier/{__version__}"},
+            skip_auto_headers=("Accept", "Accept-Encoding"),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
+        ) as session:
+            yield cls(session)
+
+    async def post(
+        self, route: Route, headers: Mapping[str, str], body: bytes, timeout: float, start_by: float
+    ) -> Response:
+        """Raise NoConnection, TooLate, Broken or TimeoutError. Redirects are not followed.
+
+        Nothing is sent after `start_by`, by the monotonic clock.
+        """
+        _start_by.set(start_by)
+        try:
+            async with self._session.post(
+                route.url,
+                data=body,
+                headers={**route.headers, **headers},
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(timeout, min(CONNECT_TIMEOUT, timeout * 0.9)),
+            ) as response:
+                return Response(response.status, response.headers, await _read_start(response))
+        except (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.InvalidURL,
+            UnicodeError,
+        ) as error:
+            raise NoConnection(_explain(error)) from None
+        except aiohttp.ClientError:
+            raise Broken from None
+
+
+async def _read_start(response: aiohttp.ClientResponse) -> bytes:
+    """Read on past what is kept, so that the connection can be used again."""
+    content, kept = response.content, b""
+    with suppress(TimeoutError, aiohttp.ClientError):
+        if content.is_eof():  # as it nearly always is, which saves a timer
+            return content.read_nowait(KEPT_BYTES)
+        async with asyncio.timeout(BODY_TIMEOUT):
+            while content.total_bytes < LONGEST_BODY and (chunk := await content.readany()):
+                kept += chunk[: KEPT_BYTES - len(kept)]
+    return kept
+
+
+def _explain(error: Exception) -> str:
+    match error:
+        case TimeoutError():
+            return "no answer"
+        case ssl.SSLCertVerificationError():
+            return "its certificate is not trusted for that name; SSL_CERT_FILE names authorities"
+        case ssl.SSLError():
+            return "it does not speak TLS as expected"
+        case aiohttp.ClientConnectorDNSError() | aiohttp.InvalidURL() | UnicodeError():
+            return "its name does not resolve"
+        case OSError(errno=int(number)):
+            return os.strerror(number).lower()
+    return "the connection failed"
