@@ -19,7 +19,7 @@ from kubecourier.broker.client import Broker
 from kubecourier.broker.members import Members
 from kubecourier.broker.writer import SAFE_REPLICAS_VERSION
 from kubecourier.kube.api import REQUEST_TIMEOUT, Api
-from kubecourier.kube.credentials import BadKubeconfig
+from kubecourier.kube.kubeconfig import BadKubeconfig
 from kubecourier.kube.reflectors import Reflectors
 from kubecourier.kube.source import WATCH_GRACE
 from kubecourier.schemas.state import Member

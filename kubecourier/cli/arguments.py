@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import os
 import re
 import time
 from collections.abc import Callable
@@ -13,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-import yaml
 
 from kubecourier.broker.options import NatsOptions
 from kubecourier.cli import options
 from kubecourier.cli.options import Decorator, Parsed
+from kubecourier.kube.kubeconfig import BadKubeconfig, Kubeconfig, load
 from kubecourier.operations.errors import OperationError
 from kubecourier.operations.store import Store
 from kubecourier.schemas.conditions import TriggerError
@@ -25,7 +24,6 @@ from kubecourier.schemas.events import EventType
 from kubecourier.schemas.triggers import is_dns_label
 from kubecourier.schemas.units import parse_duration
 
-POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 COMPLETION_TIMEOUT = 2.0
 
 
@@ -37,9 +35,18 @@ class Place:
     kubeconfig: Path | None
     context: str | None
 
+    @functools.cached_property
+    def config(self) -> Kubeconfig:
+        """Read once, so that the namespace and the server come from the same context."""
+        return load(self.kubeconfig, self.context)
+
     @property
     def namespace(self) -> str:
-        return self.given or _context_namespace(self.kubeconfig, self.context)
+        """This loads no credentials: that could start a login, and NATS needs none of them."""
+        try:
+            return self.given or self.config.namespace
+        except BadKubeconfig as error:
+            raise OperationError(f"{error}, or give -n") from None
 
     def qualify(self, trigger: str) -> str:
         if "/" not in trigger:
@@ -47,31 +54,6 @@ class Place:
         if self.given and not trigger.startswith(f"{self.given}/"):
             raise OperationError(f"{trigger} is not in the namespace {self.given}: leave out -n")
         return trigger
-
-
-def _context_namespace(kubeconfig: Path | None, context: str | None) -> str:
-    """Read only that. To load the credentials could start a login, and NATS needs none of them."""
-    paths = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
-    if not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
-        with suppress(OSError):
-            return POD_NAMESPACE.read_text().strip()
-    wanted = context
-    namespaces: dict[str, str] = {}
-    for path in filter(None, (paths or "~/.kube/config").split(os.pathsep)):
-        try:
-            config = yaml.safe_load(Path(path).expanduser().read_bytes()) or {}
-            wanted = wanted or config.get("current-context")
-            for each in config.get("contexts") or ():  # as for kubectl, the first file wins
-                namespaces.setdefault(each["name"], each["context"].get("namespace") or "default")
-        except FileNotFoundError:
-            continue
-        except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
-            raise OperationError(
-                f"cannot read the namespace from the kubeconfig {path}: mend it, or give -n"
-            ) from None
-    if context and context not in namespaces:
-        raise OperationError(f"the kubeconfig has no context {context}: check --context")
-    return namespaces.get(str(wanted), "default")
 
 
 def place_options(command: Callable[..., Any]) -> Callable[..., Any]:

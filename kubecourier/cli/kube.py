@@ -8,7 +8,7 @@ from typing import Any
 from kubecourier.cli.arguments import Place, place_options
 from kubecourier.cli.running import AsyncCommand, run
 from kubecourier.kube.api import Api
-from kubecourier.kube.credentials import BadKubeconfig
+from kubecourier.kube.kubeconfig import BadKubeconfig
 from kubecourier.operations.errors import OperationError
 
 # A person is waiting, and can try again.
@@ -22,7 +22,7 @@ class NoCluster(OperationError):
 @asynccontextmanager
 async def connect(place: Place) -> AsyncIterator[Api]:
     try:
-        async with Api.connect(place.kubeconfig, place.context, TIMEOUT) as api:
+        async with Api.connect_to(place.config, TIMEOUT) as api:
             yield api
     except BadKubeconfig as error:
         raise NoCluster(str(error)) from None

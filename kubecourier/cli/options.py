@@ -125,7 +125,7 @@ kube_options = _stack(
     setting(
         "--kubeconfig",
         type=FILE,
-        help="Default: KUBECONFIG, else the pod's service account, else ~/.kube/config.",
+        help="Default: KUBECONFIG, else ~/.kube/config, else the pod's service account.",
     ),
     setting("--context", help="The kubeconfig's context to use."),
 )

@@ -1,10 +1,8 @@
 """Requests to the API server, as bytes: no object is decoded that need not be."""
 
-import asyncio
 import os
-import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -13,8 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from kubecourier import __version__
-from kubecourier.kube import credentials
-from kubecourier.kube.credentials import BadKubeconfig, Credentials
+from kubecourier.kube import kubeconfig
+from kubecourier.kube.credentials import Login
+from kubecourier.kube.kubeconfig import Kubeconfig
 from kubecourier.schemas.conditions import Reason, TriggerError
 from kubecourier.schemas.nesting import decode_any_depth
 from kubecourier.service.tasks import ExpiringSemaphore
@@ -23,7 +22,6 @@ Params: TypeAlias = Mapping[str, str | int]
 
 CONNECT_TIMEOUT = 10.0
 REQUEST_TIMEOUT = 65.0  # the server gives up after 60 s
-CREDENTIALS_LIFE = 300.0
 LONGEST_RETRY_AFTER = 30.0
 # A thousand triggers that start together should not open a thousand connections at once.
 CONCURRENT_REQUESTS = 16
@@ -65,35 +63,30 @@ def api_error(status: int, body: bytes, retry_after: str = "") -> ApiError:
 
 
 class Api:
-    def __init__(
-        self,
-        session: aiohttp.ClientSession,
-        source: tuple[Path | None, str | None],
-        loaded: Credentials,
-        timeout: float,
-    ) -> None:
-        self.credentials = loaded
+    def __init__(self, session: aiohttp.ClientSession, login: Login, timeout: float) -> None:
         self._session = session
-        self._source = source
+        self._login = login
         self._timeout = timeout
-        self._loaded_at = time.monotonic()
-        self._loading = asyncio.Lock()
         self._turns = ExpiringSemaphore(CONCURRENT_REQUESTS, lapse=2)
 
     @classmethod
+    def connect(
+        cls, path: Path | None, context: str | None, timeout: float = REQUEST_TIMEOUT
+    ) -> AbstractAsyncContextManager[Self]:
+        """Raise BadKubeconfig if it cannot be used. The server need not be up."""
+        return cls.connect_to(kubeconfig.load(path, context), timeout)
+
+    @classmethod
     @asynccontextmanager
-    async def connect(
-        cls, kubeconfig: Path | None, context: str | None, timeout: float = REQUEST_TIMEOUT
-    ) -> AsyncIterator[Self]:
-        """Raise BadKubeconfig if it cannot be read. The server need not be up."""
-        loaded = await credentials.load(kubeconfig, context)
+    async def connect_to(cls, config: Kubeconfig, timeout: float) -> AsyncIterator[Self]:
+        login = await Login.start(config)
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),  # each watch holds a connection
             # Within a cluster, compression costs both ends more than it saves.
             headers={"User-Agent": f"kubecourier/{__version__}", "Accept-Encoding": "identity"},
             read_bufsize=1 << 18,
         ) as session:
-            yield cls(session, (kubeconfig, context), loaded, timeout)
+            yield cls(session, login, timeout)
 
     async def get(self, path: str, params: Params | None = None, accept: str = "") -> bytes:
         async with self.open("GET", path, params, headers={"Accept": accept}) as response:
@@ -120,18 +113,18 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield a successful response. Every failure, within the block too, is an ApiError."""
         timeout = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=silence or self._timeout)
-        await self._renew(older_than=CREDENTIALS_LIFE)
+        given = [(name, value) for name, value in (headers or {}).items() if value]
+        used = await self._login.current()
+        retried = False
         try:
             while True:
-                used = self.credentials
-                given = {"Authorization": used.authorization, **(headers or {})}
                 async with self._turns.take():
                     response = await self._session.request(
                         method,
                         used.server + path,
                         params={name: value for name, value in (params or {}).items() if value},
                         data=data,
-                        headers={name: value for name, value in given.items() if value},
+                        headers=used.headers + given,
                         timeout=timeout,
                         allow_redirects=False,
                         ssl=used.tls,
@@ -144,26 +137,26 @@ class Api:
                         return
                     retry_after = response.headers.get("Retry-After", "")
                     error = api_error(response.status, await response.read(), retry_after)
-                if error.status == 401:
-                    await self._renew(older_than=1)
-                if error.status != 401 or self.credentials.authorization == used.authorization:
+                if error.status != 401 or retried:
                     raise error
+                renewed = await self._login.renew(used)
+                if self._login.failure:
+                    raise ApiError(0, f"the credentials have run out: {self._login.failure}")
+                if renewed.same_proof(used):
+                    raise error
+                used, retried = renewed, True
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as failure:
+            route = f" through the proxy {used.proxy.host}:{used.proxy.port}" if used.proxy else ""
             raise ApiError(
-                0, f"cannot reach the API server at {used.server}: {_explain(failure)}"
+                0, f"cannot reach the API server at {used.server}{route}: {_explain(failure)}"
             ) from None
-
-    async def _renew(self, older_than: float) -> None:
-        async with self._loading:
-            if time.monotonic() - self._loaded_at > older_than:
-                with suppress(BadKubeconfig):  # perhaps half written; the old ones may still work
-                    self.credentials = await credentials.load(*self._source)
-                self._loaded_at = time.monotonic()
 
 
 def _explain(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "no answer"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
     if isinstance(error, aiohttp.ClientSSLError):
         return f"TLS failed: {error}"
     if isinstance(error, aiohttp.ClientConnectorDNSError):

@@ -1,92 +1,225 @@
-"""How to reach the API server, and as whom. kubernetes_asyncio reads the configuration."""
+"""How to reach a context's API server, and as whom. It keeps the credentials fresh."""
 
 import asyncio
-import logging
-import os
+import base64
+import math
 import ssl
-from dataclasses import dataclass, field
+import time
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import Self
+from urllib.parse import quote
 
-import yaml
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import Configuration
+import msgspec
+from yarl import URL
 
-POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-EXEC_TIMEOUT = 30
+from kubecourier.kube import kubeconfig, plugins, proxies, tls
+from kubecourier.kube.kubeconfig import AuthProvider, BadKubeconfig, Cluster, Kubeconfig, User
 
-# It logs each failure that it also raises.
-logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
-
-
-class BadKubeconfig(Exception):
-    """The message names the cause and the cure."""
+# Files are read again this often, since the kubelet and other tools replace tokens in them.
+FILE_LIFE = 60.0
+# However many requests are refused, renewals are at least this far apart.
+RENEWAL_PAUSE = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # it holds secrets
 class Credentials:
     server: str
-    namespace: str  # the context's, or the pod's
-    authorization: str = field(repr=False)
+    headers: list[tuple[str, str]]
+    certificate: bytes
     tls: ssl.SSLContext
     tls_name: str | None
-    proxy: str | None
+    proxy: URL | None
+    renew_at: float  # by the wall clock
+
+    def same_proof(self, other: "Credentials") -> bool:
+        return (self.headers, self.certificate) == (other.headers, other.certificate)
 
 
-async def load(kubeconfig: Path | None, context: str | None) -> Credentials:
-    """Read it all anew: a token file may have been replaced, or a plugin's token have expired."""
-    path = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
-    in_pod = not path and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-    path = path or "~/.kube/config"
-    source = "the pod's service account" if in_pod else f"the kubeconfig {path}"
-    if not in_pod and not any(Path(p).expanduser().is_file() for p in path.split(os.pathsep)):
-        raise BadKubeconfig(f"there is no kubeconfig at {path}: give --kubeconfig, or KUBECONFIG")
-    settings = Configuration()
+class Login:
+    """The credentials of one context. A renewal never moves to another server or user."""
+
+    def __init__(self, config: Kubeconfig, credentials: Credentials) -> None:
+        self._config = config
+        self._credentials = credentials
+        self._renewed_at = time.monotonic()
+        self._renewing = asyncio.Lock()
+        self.failure: BadKubeconfig | None = None  # why the last renewal failed
+
+    @classmethod
+    async def start(cls, config: Kubeconfig) -> Self:
+        return cls(config, await _load(config))
+
+    async def current(self) -> Credentials:
+        if time.time() >= self._credentials.renew_at:
+            return await self.renew(self._credentials)
+        return self._credentials
+
+    async def renew(self, stale: Credentials) -> Credentials:
+        """If that fails, give the old ones: a file may be half written, and they may still work."""
+        async with self._renewing:
+            if self._credentials is stale and time.monotonic() - self._renewed_at > RENEWAL_PAUSE:
+                self._read_again()
+                try:
+                    self._credentials, self.failure = await _load(self._config), None
+                except BadKubeconfig as error:
+                    self.failure = error
+                self._renewed_at = time.monotonic()
+            return self._credentials
+
+    def _read_again(self) -> None:
+        """Take up a token or certificate that has been replaced in the kubeconfig itself."""
+        if self._config.in_pod:
+            return
+        files = tuple(path for path in self._config.paths if path.is_file())  # not a pipe
+        with suppress(BadKubeconfig):
+            fresh = kubeconfig.load_files(files, self._config.context_name)
+            if _destination(fresh) == _destination(self._config):
+                self._config = fresh
+
+
+def _destination(config: Kubeconfig) -> tuple[object, ...]:
+    cluster, user = config.cluster_and_user()
+    return cluster.server, config.context.user, _impersonation_fields(user)
+
+
+def _impersonation_fields(user: User) -> tuple[object, ...]:
+    return user.as_user, user.as_uid, user.as_groups, user.as_user_extra
+
+
+async def _load(config: Kubeconfig) -> Credentials:
+    cluster, user = config.cluster_and_user()
     try:
-        if in_pod:
-            config.load_incluster_config(settings, try_refresh_token=False)
-            namespace = POD_NAMESPACE.read_text().strip()
-        else:
-            async with asyncio.timeout(EXEC_TIMEOUT):
-                loader = await config.load_kube_config(
-                    path, context, settings, persist_config=False
-                )
-            namespace = (loader.current_context or {})["context"].get("namespace")
-        server = urlsplit(settings.host or "")
-        if not settings.host or server.scheme not in ("http", "https") or server.port == 0:
-            raise ValueError("its server must be a URL that starts with https://")
-        return Credentials(
-            server=settings.host,
-            namespace=namespace or "default",
-            authorization=settings.api_key.get("BearerToken", "").strip(),
-            tls=_tls(settings),
-            tls_name=settings.tls_server_name,
-            proxy=settings.proxy,
+        return await _build(cluster, user, config.context.user)
+    except ValueError as problem:
+        raise config.error(problem) from None
+
+
+async def _build(cluster: Cluster, user: User, user_name: str) -> Credentials:
+    server = _server(cluster)
+    proxy = proxies.choose(server, cluster.proxy_url)
+    context = tls.client_context(cluster)
+    headers = _impersonation(user)
+    authorization = _authorization(user)
+    certificate = _present_certificate(context, user)
+    renew_at = time.time() + FILE_LIFE
+
+    has_proof = bool(authorization or certificate or user.exec)
+    if server.scheme == "https" and not has_proof:
+        who = f"the user {user_name!r} has" if user_name else "the context has no user, and so"
+        raise ValueError(f"{who} no token, tokenFile, client-certificate, username or exec")
+    if server.scheme == "http" and has_proof and (proxy or not proxies.is_loopback(server)):
+        raise ValueError("its server starts with http://, which would expose the credentials")
+
+    if user.exec and not authorization and not certificate:  # kubectl prefers those too
+        issued = await plugins.run(user.exec, cluster)
+        if issued.token:
+            authorization = f"Bearer {issued.token.strip()}"
+        if issued.client_certificate_data and issued.client_key_data:
+            certificate = issued.client_certificate_data.encode()
+            tls.present(context, certificate, issued.client_key_data.encode())
+        expiry = issued.expiration_timestamp
+        renew_at = expiry.timestamp() if expiry else math.inf
+    if authorization:
+        headers.append(("Authorization", authorization))
+    for name, value in headers:
+        if not value.isprintable():
+            raise ValueError(f"its token or `as` field gives the header {name} a control character")
+    return Credentials(
+        server=str(server).rstrip("/"),
+        headers=headers,
+        certificate=certificate,
+        tls=context,
+        tls_name=cluster.tls_server_name or None,
+        proxy=proxy,
+        renew_at=renew_at,
+    )
+
+
+def _server(cluster: Cluster) -> URL:
+    with suppress(ValueError):
+        url = URL(cluster.server)
+        extras = url.user or url.password or url.query_string or url.fragment
+        if url.scheme in ("http", "https") and url.host and url.port and not extras:
+            return url
+    raise ValueError("its server must be a URL like https://host:6443, with no user or query")
+
+
+def _present_certificate(context: ssl.SSLContext, user: User) -> bytes:
+    path, data = user.client_certificate, user.client_certificate_data
+    certificate = tls.read_pem("client-certificate", path, data)
+    if certificate:
+        key = tls.read_pem("client-key", user.client_key, user.client_key_data)
+        if not key:
+            raise ValueError("it has a client-certificate, but no client-key")
+        tls.present(
+            context,
+            Path(path) if path else certificate,
+            Path(user.client_key) if user.client_key else key,
         )
-    except Exception as error:  # the loader trusts the file's shape, and fails in any way
-        raise BadKubeconfig(
-            f"cannot use {source}: {_explain(error)}. Check it, --kubeconfig and --context"
-        ) from None
+    return certificate
 
 
-def _tls(settings: Configuration) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-    # Python 3.13 turns this on, and the authorities of many older clusters fail it.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if settings.cert_file:
-        context.load_cert_chain(settings.cert_file, settings.key_file)
-    if not settings.verify_ssl:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
+def _authorization(user: User) -> str | None:
+    if user.exec and user.auth_provider:
+        raise ValueError("it has both exec and auth-provider: keep one")
+    token = _token(user)
+    if token and (user.username or user.password):
+        raise ValueError("it has both a token and a username or password: keep one")
+    if token:
+        return f"Bearer {token}"
+    if user.username:
+        return "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+    if user.auth_provider:
+        return f"Bearer {_id_token(user.auth_provider)}"
+    return None
 
 
-def _explain(error: Exception) -> str:
-    if isinstance(error, yaml.YAMLError):  # its own text would quote the file, tokens and all
-        mark = getattr(error, "problem_mark", None)
-        return "it is not YAML" + (f" at line {mark.line + 1}" if mark else "")
-    if isinstance(error, TimeoutError):
-        return "its credential plugin did not answer"
-    if isinstance(error, config.ConfigException | OSError | ValueError):
-        return " ".join(str(error).split())[:300].rstrip(".")
-    return "it does not have the shape of a kubeconfig"
+def _token(user: User) -> str:
+    """With both, the file wins for as long as it holds a token."""
+    if user.token_file:
+        try:
+            if token := tls.read_file("tokenFile", user.token_file).strip():
+                return token.decode(errors="replace")
+            raise ValueError(f"its tokenFile {user.token_file} is empty")
+        except ValueError:
+            if not user.token.strip():
+                raise
+    return user.token.strip()
+
+
+class _Claims(msgspec.Struct):
+    exp: float
+
+
+def _id_token(provider: AuthProvider) -> str:
+    """The refresh token is never used: many work only once, and the next would have to be saved."""
+    if provider.name != "oidc":
+        raise ValueError(
+            f"its auth-provider {provider.name!r} is not supported: use an exec plugin"
+        )
+    token = provider.config.get("id-token", "")
+    with suppress(ValueError, msgspec.DecodeError):
+        _, payload, _ = token.split(".")
+        claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="), type=_Claims)
+        if claims.exp > time.time():
+            return token
+    raise ValueError(
+        "the id-token of its auth-provider is missing or has expired: run `kubectl version` to "
+        "renew it, or use an exec plugin"
+    )
+
+
+def _impersonation(user: User) -> list[tuple[str, str]]:
+    if not user.as_user:
+        if any(_impersonation_fields(user)):
+            raise ValueError("its as-uid, as-groups or as-user-extra needs a user in `as`")
+        return []
+    headers = [("Impersonate-User", user.as_user)]
+    if user.as_uid:
+        headers.append(("Impersonate-Uid", user.as_uid))
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    return headers

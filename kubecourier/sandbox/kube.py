@@ -1,6 +1,6 @@
 """A small Kubernetes client that speaks plain JSON, for the demo, the tests and the benchmark.
 
-It shares no code with the bridge, so that it can be the witness of what the bridge should see.
+It shares only the login with the bridge, so that it can witness what the bridge should see.
 """
 
 import asyncio
@@ -10,14 +10,13 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
-import yaml
-from kubernetes_asyncio.client import ApiClient, Configuration
-from kubernetes_asyncio.config import ConfigException, load_kube_config
 
+from kubecourier.kube.credentials import Login
+from kubecourier.kube.kubeconfig import BadKubeconfig, load
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.errors import SandboxError
 from kubecourier.sandbox.manifests import Manifest
@@ -27,7 +26,6 @@ Ref = Manifest | tuple[str, str, str, str]
 
 REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60)
 CRD_TIMEOUT_SECONDS = 30
-LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 class KubeError(Exception):
@@ -40,8 +38,11 @@ class KubeError(Exception):
 class Kube:
     """Make one with `async with Kube.connect(kubeconfig)`."""
 
-    def __init__(self, client: ApiClient, headers: Sequence[tuple[str, str]] = ()) -> None:
-        self._client = client
+    def __init__(
+        self, session: aiohttp.ClientSession, login: Login, headers: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        self._session = session
+        self._login = login
         self._headers = headers
         self._resources: dict[tuple[str, str], Manifest] = {}
 
@@ -50,29 +51,18 @@ class Kube:
     async def connect(
         cls, kubeconfig: Path | str | None = None, context: str | None = None
     ) -> AsyncIterator[Self]:
-        configuration = Configuration()
         try:
-            await load_kube_config(
-                str(kubeconfig) if kubeconfig else None,
-                context,
-                client_configuration=configuration,
-                persist_config=False,
-            )
-            # A proxy that the shell names cannot reach this machine's loopback.
-            configuration.trust_env = urlsplit(configuration.host).hostname not in LOOPBACK
-            client = ApiClient(configuration)
-        except Exception as error:  # the loader trusts the file's shape, and fails in any way
-            raise SandboxError(
-                f"Cannot use the kubeconfig: {_explain(error)}. "
-                "`kubectl config get-contexts` lists the contexts that there are."
-            ) from error
-        async with client:
-            yield cls(client)
+            login = await Login.start(load(Path(kubeconfig) if kubeconfig else None, context))
+        except BadKubeconfig as error:
+            message = str(error)
+            raise SandboxError(f"{message[0].upper()}{message[1:]}.") from None
+        async with aiohttp.ClientSession() as session:
+            yield cls(session, login)
 
     def impersonate(self, user: str, *groups: str) -> Self:
         """A client that acts as that user, over this one's connections."""
         headers = [("Impersonate-User", user), *(("Impersonate-Group", name) for name in groups)]
-        return type(self)(self._client, headers)
+        return type(self)(self._session, self._login, headers)
 
     async def request(
         self,
@@ -83,18 +73,17 @@ class Kube:
         params: Mapping[str, str] | None = None,
         content_type: str = "application/json",
     ) -> Manifest:
-        configuration = self._client.configuration
+        credentials = await self._login.current()
         headers = [("Accept", "application/json"), ("Content-Type", content_type), *self._headers]
-        for setting in (await configuration.auth_settings()).values():
-            headers.append((setting["key"], setting["value"]))
-        async with self._client.rest_client.pool_manager.request(
+        async with self._session.request(
             method,
-            f"{configuration.host}{path}",
+            f"{credentials.server}{path}",
             params=params,
-            headers=headers,
+            headers=credentials.headers + headers,
             data=None if body is None else msgspec.json.encode(body),
-            proxy=configuration.proxy,
-            server_hostname=configuration.tls_server_name,
+            ssl=credentials.tls,
+            proxy=credentials.proxy,
+            server_hostname=credentials.tls_name,
             timeout=REQUEST_TIMEOUT,
         ) as response:
             answer = await response.read()
@@ -204,14 +193,6 @@ class Kube:
             raise KubeError(404, f"{api_version} has no kind {kind}")
         scope = f"/namespaces/{namespace}" if namespace and resource["namespaced"] else ""
         return f"{root}{scope}/{resource['name']}"
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, yaml.YAMLError):  # its own text may quote the file, tokens and all
-        return "it is not YAML"
-    if isinstance(error, ConfigException | OSError | ValueError):
-        return str(error).rstrip(".")
-    return "it does not have the shape of a kubeconfig"
 
 
 def _identify(ref: Ref) -> tuple[str, str, str, str]:

@@ -22,7 +22,7 @@ def with_authority(data):
 
 BAD_KUBECONFIGS = {
     "shape of a kubeconfig": b"hello",
-    "can't decode": b"\xff\xfe",
+    "it is not YAML": b"\xff\x00",
     "not YAML": b"token: hunter2: x",
     "base64": with_authority("a"),
     "no certificate": with_authority("aGVsbG8="),

@@ -1,0 +1,78 @@
+"""A kubeconfig's authority and client certificate, as a TLS context. Faults are ValueErrors."""
+
+import base64
+import ssl
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from kubecourier.kube.kubeconfig import Cluster
+
+
+def read_file(field: str, path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ValueError(f"its {field} {path} cannot be read ({error.strerror})") from None
+
+
+def read_pem(field: str, path: str, data: str) -> bytes:
+    """The content of a field that is either a file, or base64 in `<field>-data`."""
+    if path and data:
+        raise ValueError(f"it has both {field} and {field}-data: keep one")
+    if path:
+        content = read_file(field, path)
+        if not content:
+            raise ValueError(f"its {field} {path} is empty")
+        return content
+    try:
+        return base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        raise ValueError(f"its {field}-data is not base64") from None
+
+
+def read_authority(cluster: Cluster) -> bytes:
+    path, data = cluster.certificate_authority, cluster.certificate_authority_data
+    return read_pem("certificate-authority", path, data)
+
+
+def client_context(cluster: Cluster) -> ssl.SSLContext:
+    authority = read_authority(cluster)
+    if authority and cluster.insecure_skip_tls_verify:
+        raise ValueError("it has both certificate-authority and insecure-skip-tls-verify: keep one")
+    try:
+        # Bundles have comments in any language, and `cadata` takes only ASCII.
+        pem = authority.decode("ascii", "backslashreplace")
+        context = ssl.create_default_context(cadata=pem or None)
+    except ssl.SSLError:
+        raise ValueError("its certificate-authority holds no certificate in PEM form") from None
+    # Python 3.13 turns this on, and the authorities of many older clusters fail it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # As in Go, the authority may be an intermediate one, or the server's own certificate.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if cluster.insecure_skip_tls_verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def present(context: ssl.SSLContext, certificate: Path | bytes, key: Path | bytes) -> None:
+    """Add a client certificate. Python loads only files, so data is briefly put in private ones."""
+    with ExitStack() as cleanup:
+
+        def as_file(source: Path | bytes) -> Path:
+            if isinstance(source, Path):
+                return source
+            path = Path(cleanup.enter_context(TemporaryDirectory())) / "pem"
+            path.write_bytes(source)
+            return path
+
+        try:
+            # Without a password, OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(as_file(certificate), as_file(key), password="")
+        except ssl.SSLError:
+            raise ValueError(
+                "the client-certificate and client-key are not a matching, unencrypted PEM pair"
+            ) from None
+        except OSError as error:
+            raise ValueError(f"the client-certificate cannot be loaded ({error})") from None
