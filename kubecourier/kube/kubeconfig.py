@@ -174,8 +174,12 @@ class _Loader(yaml.CSafeLoader):
     """To kubectl, what looks like a date is text, and so is a lone `=`."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
+def _as_text(_: _Loader, node: yaml.Node) -> str:
+    return str(node.value)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _as_text)
+_Loader.add_constructor("tag:yaml.org,2002:value", _as_text)
 
 
 def _read(path: Path) -> _File | None:

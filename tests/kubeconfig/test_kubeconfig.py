@@ -30,7 +30,7 @@ BEHIND_PROXY = (
 )
 # It answers with the status in $STATUS, and notes what it was told.
 PLUGIN = """#!/bin/sh
-echo "$KUBERNETES_EXEC_INFO" >> "$HOME/asked"
+echo $KUBERNETES_EXEC_INFO >> "$HOME/asked"
 printf '{"kind": "ExecCredential", "apiVersion": "client.authentication.k8s.io/%s", "status": %s}' \
     "$1" "$(cat "$HOME/.kube/$STATUS")"
 """

@@ -11,7 +11,7 @@ from kubecourier.sandbox.kube import Kube
 
 
 def with_authority(data):
-    cluster = {"server": "https://127.0.0.1:0", "certificate-authority-data": data}
+    cluster = {"server": "https://127.0.0.1:1", "certificate-authority-data": data}
     config = {
         "current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
