@@ -28,6 +28,8 @@ class Reason(StrEnum):
     NO_ROUTER = "NoRouter"  # the relay was given no --router-url
     UNKNOWN_ENDPOINT = "UnknownEndpoint"  # it does not exist, or the namespace may not use it
     UNREACHABLE = "TargetUnreachable"
+    REDIRECTED = "TargetRedirects"
+    EXECUTOR_UNAVAILABLE = "ExecutorUnavailable"  # Fission's executor gives the router no pod
     UNAUTHORIZED = "Unauthorized"
     FUNCTION_NOT_FOUND = "FunctionNotFound"
     THROTTLED = "Throttled"
@@ -35,11 +37,13 @@ class Reason(StrEnum):
     BRIDGE_CONFLICT = "BridgeConflict"  # two installations write this trigger's conditions
 
 
-class Problem(Struct, frozen=True):
+class Problem(Struct, frozen=True, omit_defaults=True):
     """What stops a trigger. Tenants read the message, so it holds no secret and no object."""
 
     reason: str  # a `Reason`; kept as text so that a later release can add to them
     message: str
+    # A 401 or 503 came from the function itself, so the router and the secret are in order.
+    from_function: bool = False
 
 
 class TriggerError(Exception):

@@ -58,8 +58,18 @@ KIND = click.Choice(list(KINDS), case_sensitive=False)
 )
 @click.option("--when", type=TEXT, metavar="CEL", help="Store only events of which this holds.")
 @click.option("--function", type=TEXT, metavar="NAME", help="The Fission function to call.")
-@click.option("--alias", type=TEXT, metavar="NAME", help="An alias of that function.")
-@click.option("--function-version", type=TEXT, metavar="NAME", help="A version of that function.")
+@click.option(
+    "--alias",
+    type=TEXT,
+    metavar="NAME",
+    help="An alias of that function. Needs a Fission later than 1.27.0.",
+)
+@click.option(
+    "--function-version",
+    type=TEXT,
+    metavar="NAME",
+    help="A version of that function. Needs a Fission later than 1.27.0.",
+)
 @click.option("--endpoint", type=TEXT, metavar="NAME", help="One of the relay's, instead.")
 @click.option("--format", type=click.Choice(get_args(Format)), help="The body. Default: object.")
 @click.option("--message", type=TEXT, metavar="CEL", help="The text, with --format chat.")

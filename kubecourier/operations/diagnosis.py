@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubecourier.broker.members import owner
 from kubecourier.schemas.conditions import Problem, Reason
@@ -36,6 +37,11 @@ NEXT_STEPS: dict[str, str] = {
     "among its namespaces.",
     Reason.UNREACHABLE: "Check that the router runs, the relay's --router-url, and that a network "
     "policy lets the relay in. Events wait.",
+    Reason.REDIRECTED: "Set the relay's --router-url to a URL that does not redirect, such as "
+    "http://router-internal.fission:8889. If the {target} itself redirects, have it answer 2xx. "
+    "Events wait.",
+    Reason.EXECUTOR_UNAVAILABLE: "Check that Fission's executor runs. If it does, its log says "
+    "why it cannot start a pod: `kubectl -n fission logs deployment/executor`. Events wait.",
     Reason.UNAUTHORIZED: "Set the relay's FISSION_INTERNAL_AUTH_SECRET to the key `secret` of "
     "Fission's Secret fission-internal-auth, and restart the relay. Events wait.",
     Reason.FUNCTION_NOT_FOUND: "Create the {target} (see `fission function list -n {namespace}`), "
@@ -53,8 +59,16 @@ NEXT_STEPS: dict[str, str] = {
 _NEXT_STEPS_FOR_ENDPOINTS: dict[str, str] = {
     Reason.UNREACHABLE: "Check that the {target} runs, and its url in the relay's --endpoints "
     "file. Events wait.",
+    Reason.REDIRECTED: "Give the {target} its final url in the relay's --endpoints file. "
+    "Events wait.",
     Reason.UNAUTHORIZED: "Correct the headers or signingSecret of the {target} in the relay's "
     "--endpoints file. Events wait.",
+}
+# The request got through the router, and the function gave this answer.
+_NEXT_STEPS_FOR_FUNCTIONS: dict[str, str] = {
+    Reason.UNREACHABLE: "See in the log of the {target} why it answers 503. Events wait.",
+    Reason.UNAUTHORIZED: "See in the log of the {target} why it answers 401. It may ask for "
+    "credentials, which events do not carry. Events wait.",
 }
 # `skip` does not reach a replay's events, and its function need not be the trigger's.
 _CANCEL = "or end the replay: `kubecourier replay {trigger} --cancel --id {replay}`."
@@ -112,6 +126,7 @@ def advise(
     if replay and replay.function:
         target = Target(function=Function(name=replay.function))
     steps = NEXT_STEPS | (_NEXT_STEPS_FOR_ENDPOINTS if target and target.endpoint else {})
+    steps |= _NEXT_STEPS_FOR_FUNCTIONS if problem.from_function else {}
     steps |= _NEXT_STEPS_FOR_REPLAYS if replay else {}
     step = steps.get(problem.reason, _UNKNOWN_REASON).format(
         trigger=ref,
@@ -157,7 +172,7 @@ def _of_delivery(
     elif held:  # the cause and the step must name the same object
         first = (alike or held)[0]
         cause = f"for {first.key}, {first.problem.message}"
-        yield advise(record, Problem(first.problem.reason, cause), first.key)
+        yield advise(record, replace(first.problem, message=cause), first.key)
     if problem and replay:
         yield advise(record, problem, replay=replay)
 

@@ -5,7 +5,10 @@ It checks signatures with code of its own, so that it is a second opinion on the
 
 import hashlib
 import hmac
+import json
 import time
+import uuid
+from dataclasses import replace
 
 from aiohttp import web
 
@@ -13,7 +16,20 @@ from kubecourier.sandbox.web import Answer, Behaviour, RecordingServer, Request,
 
 SECRET = "sandbox-secret"
 MAX_SKEW_SECONDS = 60
-ROUTE_MISS = Answer(404, {"X-Fission-Route-Miss": "true"}, "404 page not found\n")
+
+
+def _failure(status: int, component: str, reason: str) -> Answer:
+    headers = {"X-Fission-Component": component, "Content-Type": "application/json"}
+    return Answer(status, headers, json.dumps({"component": component, "reason": reason}))
+
+
+# What the router answers when it has no answer from the function. Give one to `Router.behave`.
+# `make interop` compares them with the real router's.
+ROUTE_MISS = Answer(404, {"X-Fission-Route-Miss": "1"}, "404 page not found\n")
+EXECUTOR_DOWN = _failure(500, "executor", "specialization_failed")
+EXECUTOR_FULL = _failure(429, "executor", "capacity_exceeded")
+FUNCTION_CRASHED = _failure(500, "function", "function_error")
+FUNCTION_TIMED_OUT = FUNCTION_CRASHED  # the router's answer does not tell them apart
 
 
 def function_path(namespace: str, name: str) -> str:
@@ -22,15 +38,28 @@ def function_path(namespace: str, name: str) -> str:
     return f"/fission-function{scope}/{name}"
 
 
+def signature(secret: str, method: str, uri: str, body: bytes, timestamp: int) -> str:
+    """The X-Fission-Auth-Signature that the router expects."""
+    # HKDF (RFC 5869): no salt is a salt of zeros, and 32 bytes are its first block.
+    extracted = hmac.digest(bytes(32), secret.encode(), "sha256")
+    key = hmac.digest(extracted, b"fission-internal-v1:router-internal\x01", "sha256")
+    signed = f"{method}\n{uri}\n{hashlib.sha256(body).hexdigest()}\n{timestamp // 60 * 60}"
+    return hmac.digest(key, signed.encode(), "sha256").hex()
+
+
 class Router(RecordingServer):
     """Answers 200 on any path until told otherwise, and 401 to a request that is not well signed.
 
     With an empty `secret` it checks nothing, and can stand for any other endpoint too.
+    With `released` it answers as Fission 1.27.0 does, and otherwise as the versions after that.
     """
 
-    def __init__(self, secret: str = SECRET, *, record: bool = True) -> None:
+    def __init__(
+        self, secret: str = SECRET, *, record: bool = True, released: bool = False
+    ) -> None:
         super().__init__(record=record)
         self.secret = secret
+        self.released = released
         self._behaviours: dict[str | None, Behaviour] = {}
 
     def behave(self, behaviour: Behaviour, *, path: str | None = None) -> None:
@@ -40,20 +69,23 @@ class Router(RecordingServer):
     async def _handle(self, request: Request, raw: web.BaseRequest) -> web.StreamResponse:
         if self.secret and not self._well_signed(request, raw.raw_path):
             return await self._answer(request, raw, Answer(401))
+        answer = await self._call_function(request)
+        # Every answer but the 401 above has an id, also the router's own.
+        headers = {**answer.headers, "X-Fission-Request-Id": str(uuid.uuid4())}
+        if self.released:
+            headers.pop("X-Fission-Route-Miss", None)
+        return await self._answer(request, raw, replace(answer, headers=headers))
+
+    async def _call_function(self, request: Request) -> Answer:
         behaviour = self._behaviours.get(request.path, self._behaviours.get(None))
-        return await self._answer(request, raw, await choose(behaviour, request) or Answer())
+        return await choose(behaviour, request) or Answer()
 
     def _well_signed(self, request: Request, uri: str) -> bool:
         try:
             timestamp = int(request.headers["X-Fission-Auth-Timestamp"])
-            signature = request.headers["X-Fission-Auth-Signature"]
+            given = request.headers["X-Fission-Auth-Signature"]
         except (KeyError, ValueError):
             return False
         if abs(int(time.time()) - timestamp) > MAX_SKEW_SECONDS:
             return False
-        # HKDF (RFC 5869): no salt is a salt of zeros, and 32 bytes are its first block.
-        extracted = hmac.digest(bytes(32), self.secret.encode(), "sha256")
-        key = hmac.digest(extracted, b"fission-internal-v1:router-internal\x01", "sha256")
-        digest = hashlib.sha256(request.body).hexdigest()
-        signed = f"{request.method}\n{uri}\n{digest}\n{timestamp // 60 * 60}"
-        return signature == hmac.digest(key, signed.encode(), "sha256").hex()
+        return given == signature(self.secret, request.method, uri, request.body, timestamp)

@@ -3,43 +3,41 @@
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
+from urllib.parse import unquote, urljoin, urlsplit
 
 from kubecourier.relay.scheduling.outcomes import TAKEN, Answer, Outcome
 from kubecourier.schemas.conditions import Problem, Reason
 
 # A mistaken or hostile Retry-After must not silence a trigger for days.
 LONGEST_RETRY_AFTER = 3600.0
+# These ask for the same request at another URL. After a 302 or 303 the work may have been done.
+MOVED = (301, 307, 308)
+# The router's body for a path that it does not serve. Up to Fission 1.27.0 nothing else marks it.
+NO_ROUTE = "404 page not found"
 
 
 def judge(
     target: str, status: int, headers: Mapping[str, str], text: str, *, router: bool, path: str
 ) -> Answer:
-    """`headers` has lower-case names."""
-    if 200 <= status < (400 if router else 300):
+    """Say what follows from an answer, and whose fault it is.
+
+    `headers` ignores letter case, `text` is how the body began, and `path` is the request's own.
+    """
+    if 200 <= status < 300:
         return TAKEN
-    outcome, reason, message = Outcome.REFUSED, Reason.FAILING, f"{target} answered {status}"
-    if status == 401:
-        outcome, reason = Outcome.UNAVAILABLE, Reason.UNAUTHORIZED
-        message = (
-            f"the router answered 401 for {target}: give the relay the router's "
-            "FISSION_INTERNAL_AUTH_SECRET, and check their clocks"
-            if router
-            else f"{message}: check its credentials in the relay's --endpoints file"
-        )
-    elif status == 404 and router and "x-fission-route-miss" in headers:
-        outcome, reason = Outcome.UNAVAILABLE, Reason.FUNCTION_NOT_FOUND
-        message = f"the router has no {target}: create it, or correct the trigger"
-    elif status == 429:
-        outcome, reason = Outcome.UNAVAILABLE, Reason.THROTTLED
-        message += ": lower the trigger's concurrency or rate, or let the target take more"
-    elif status == 503:
-        outcome, reason = Outcome.UNAVAILABLE, Reason.UNREACHABLE
-        message += ": check that it runs"
-    elif status in (403, 404, 408) or 500 <= status < 600:
-        outcome = Outcome.FAILED
-        message += ": check that it exists" if status == 404 else ": see its log"
-    wait = _seconds(headers.get("retry-after", ""))
-    return Answer(outcome, Problem(reason.value, message), status, wait, text)
+    if 300 <= status < 400:
+        text = ""  # a redirect's body repeats its Location, which may hold a secret
+    if _redirects(status, headers.get("location"), path):
+        outcome, problem = Outcome.UNAVAILABLE, _redirected(target, status, router)
+    elif router and (reported := _reported_by_router(target, status, headers, text)):
+        outcome, problem = reported
+    elif router and 300 <= status < 400:
+        return TAKEN
+    else:
+        # The router adds this header once it has accepted the signature.
+        from_function = router and "x-fission-request-id" in headers
+        outcome, problem = _by_status(target, status, router, from_function)
+    return Answer(outcome, problem, status, _seconds(headers.get("retry-after", "")), text)
 
 
 def unreachable(message: str) -> Answer:
@@ -48,6 +46,85 @@ def unreachable(message: str) -> Answer:
 
 def unanswered(message: str) -> Answer:
     return Answer(Outcome.FAILED, Problem(Reason.FAILING.value, message))
+
+
+def _redirects(status: int, location: str | None, path: str) -> bool:
+    """Tell whether the answer is a redirect that leaves the event untaken."""
+    if status in MOVED:
+        return True
+    if not (300 <= status < 400 and location):
+        return False
+    try:
+        destination = urlsplit(urljoin(f"http://host{path}", location)).path or "/"
+    except ValueError:
+        return False
+    return unquote(destination) == unquote(path)
+
+
+def _redirected(target: str, status: int, router: bool) -> Problem:
+    url = f"the router's URL for {target}" if router else f"the URL of {target}"
+    setting = "--router-url" if router else "--endpoints file"
+    message = f"{url} redirects ({status}): put the final URL in the relay's {setting}"
+    return Problem(Reason.REDIRECTED.value, message)
+
+
+def _reported_by_router(
+    target: str, status: int, headers: Mapping[str, str], text: str
+) -> tuple[Outcome, Problem] | None:
+    """Judge an answer that Fission's router made because it had none from the function."""
+    component = headers.get("x-fission-component")
+    if component == "executor" and status == 429:
+        outcome, reason = Outcome.UNAVAILABLE, Reason.THROTTLED
+        message = (
+            f"Fission's executor has no free pod for {target} (429): "
+            "raise the function's concurrency, or lower the trigger's"
+        )
+    elif component == "executor":
+        outcome, reason = Outcome.UNAVAILABLE, Reason.EXECUTOR_UNAVAILABLE
+        message = (
+            f"Fission's executor gave the router no pod for {target} ({status}): "
+            "check that the executor runs, and see its log"
+        )
+    elif component in ("function", "timeout") and status >= 500:
+        outcome, reason = Outcome.FAILED, Reason.FAILING
+        message = (
+            f"the router reported that {target} timed out or crashed ({status}): "
+            "see the function's log, and check its functionTimeout"
+        )
+    elif status == 404 and ("x-fission-route-miss" in headers or text.strip() == NO_ROUTE):
+        outcome, reason = Outcome.UNAVAILABLE, Reason.FUNCTION_NOT_FOUND
+        message = f"the router has no {target}: create it, or correct the trigger"
+    else:
+        return None
+    return outcome, Problem(reason.value, message)
+
+
+def _by_status(
+    target: str, status: int, router: bool, from_function: bool
+) -> tuple[Outcome, Problem]:
+    outcome, reason, message = Outcome.REFUSED, Reason.FAILING, f"{target} answered {status}"
+    if status in (401, 503):
+        outcome = Outcome.UNAVAILABLE
+        reason = Reason.UNAUTHORIZED if status == 401 else Reason.UNREACHABLE
+        if from_function:
+            message = f"{target} itself answered {status}: see its log"
+            return outcome, Problem(reason.value, message, from_function=True)
+        if status == 503:
+            message += ": check that it runs"
+        elif router:
+            message = (
+                f"the router answered 401 for {target}: give the relay the router's "
+                "FISSION_INTERNAL_AUTH_SECRET, and check their clocks"
+            )
+        else:
+            message += ": check its credentials in the relay's --endpoints file"
+    elif status == 429:
+        outcome, reason = Outcome.UNAVAILABLE, Reason.THROTTLED
+        message += ": lower the trigger's concurrency or rate, or let the target take more"
+    elif status in (403, 404, 408) or 500 <= status < 600:
+        outcome = Outcome.FAILED
+        message += ": check that it exists" if status == 404 else ": see its log"
+    return outcome, Problem(reason.value, message)
 
 
 def _seconds(retry_after: str) -> float:

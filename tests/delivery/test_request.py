@@ -11,7 +11,7 @@ import pytest
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.manifests import fission_trigger
-from kubecourier.sandbox.router import ROUTE_MISS
+from kubecourier.sandbox.router import EXECUTOR_DOWN, FUNCTION_CRASHED, ROUTE_MISS
 from kubecourier.sandbox.web import Answer
 from tests.harness.calls import events, of
 from tests.harness.manifests import kube_service, labelled, path_of, series_of, settings
@@ -20,17 +20,24 @@ from tests.support import condition, eventually
 ELSEWHERE = "/elsewhere"
 RETRY_FOR = 2
 DELIVERED = {str(code): Answer(code) for code in (200, 202, 204, 304)} | {
-    str(code): Answer(code, {"Location": ELSEWHERE}) for code in (301, 302, 303, 307, 308)
+    str(code): Answer(code, {"Location": ELSEWHERE}) for code in (302, 303)
 }
-UNAVAILABLE = {str(code): Answer(code) for code in (401, 429, 503)} | {"route-miss": ROUTE_MISS}
+UNAVAILABLE = {
+    **{str(code): Answer(code) for code in (401, 429, 503)},
+    **{str(code): Answer(code, {"Location": ELSEWHERE}) for code in (301, 307, 308)},
+    "302-to-itself": lambda request: Answer(302, {"Location": f"https://router{request.path}"}),
+    "route-miss": ROUTE_MISS,
+    "executor-down": EXECUTOR_DOWN,
+}
 FAILED = {str(code): Answer(code) for code in (403, 404, 408, 500, 502, 504)} | {
     "timeout": Answer(delay=600),
     "hang-up": Answer(hang_up=True),
+    "crash": FUNCTION_CRASHED,
 }
 REFUSED = {str(code): Answer(code) for code in (400, 405, 409, 410, 413, 422)}
 LATER = {
-    "seconds": lambda: Answer(429, {"Retry-After": "2"}),
-    "date": lambda: Answer(503, {"Retry-After": formatdate(time.time() + 4, usegmt=True)}),
+    "seconds": lambda _: Answer(429, {"Retry-After": "2"}),
+    "date": lambda _: Answer(503, {"Retry-After": formatdate(time.time() + 4, usegmt=True)}),
 }
 # Each group's answers, how many attempts at the ADDED get them, and the trigger's retry-for.
 GROUPS = [
@@ -48,7 +55,7 @@ def answering(answer, times):
     def function(request):
         seen.append(request)
         if request.type == "ADDED" and (times is None or len(seen) <= times):
-            return answer() if callable(answer) else answer
+            return answer(request) if callable(answer) else answer
         return 200
 
     return function
@@ -105,6 +112,7 @@ async def test_a_dead_letter_at_once(courier, answered, answer):
 @pytest.mark.parametrize("answer", UNAVAILABLE)
 async def test_tried_again_beyond_retry_for(courier, answered, answer):
     assert len(await attempts_at_added(courier, answered[answer], dead_letters=0)) == 4
+    assert not courier.router.received(path=ELSEWHERE)
 
 
 @pytest.mark.parametrize("answer", FAILED)

@@ -60,6 +60,40 @@ async def diagnosed(cli, trigger, reason, cause, step):
 
 
 @dataclass
+class Blame:
+    """The reason for a fault, and words that its cause and its next step must and must not have."""
+
+    reason: str
+    cause: str
+    step: str
+    innocent: tuple[str, ...]
+
+
+BLAME = {
+    "executor-down": Blame("ExecutorUnavailable", "executor", "executor", ("Mend", "SECRET")),
+    "executor-full": Blame("Throttled", "executor", "concurrency", ("Mend", "SECRET")),
+    "timeout": Blame("DeliveryFailing", "timed out or crashed", "Mend the function", ("executor",)),
+    "own-401": Blame("Unauthorized", "itself answered 401", "function", ("router", "SECRET")),
+    "own-503": Blame("TargetUnreachable", "itself answered 503", "function", ("router",)),
+    "wrong-secret": Blame("Unauthorized", "router answered 401", "AUTH_SECRET", ("itself",)),
+    "missing": Blame("FunctionNotFound", "the router has no", "Create the function", ("Mend",)),
+    "redirect": Blame("TargetRedirects", "redirects (308)", "--router-url", ("S3CRET",)),
+}
+
+
+async def blamed(cli, trigger, fault):
+    """Waits until `status` and the trigger's condition blame the fault on the right party."""
+    blame = BLAME[fault]
+    [finding] = (await cli.status(trigger, state=blame.reason, deadLetters=0))["findings"]
+    shown = await condition(trigger.kube, trigger.manifest, "Delivering", "False", blame.reason)
+    assert blame.cause in finding["cause"]
+    assert blame.cause in shown["message"]
+    assert blame.step in finding["nextStep"]
+    for word in blame.innocent:
+        assert word not in f"{finding} {shown}"
+
+
+@dataclass
 class Watched:
     """A Ready trigger on the pods of a namespace, and the function that it calls."""
 

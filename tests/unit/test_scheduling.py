@@ -189,9 +189,11 @@ def test_cooldowns_are_bounded():
     [("7", 7), ("", 0), ("-3", 0), ("soon", 0), ("9" * 400, 3600), (formatdate(0), 0)],
 )
 def test_any_retry_after_gives_a_sane_wait(header, seconds):
-    assert judge("f", 429, {"retry-after": header}, "", router=True).retry_after == seconds
+    answer = judge("f", 429, {"retry-after": header}, "", router=True, path="/f")
+    assert answer.retry_after == seconds
 
 
 def test_retry_after_may_be_a_date():
     header = formatdate(time.time() + 600, usegmt=True)
-    assert 300 < judge("f", 503, {"retry-after": header}, "", router=True).retry_after <= 600
+    answer = judge("f", 503, {"retry-after": header}, "", router=True, path="/f")
+    assert 300 < answer.retry_after <= 600

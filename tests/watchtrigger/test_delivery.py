@@ -126,7 +126,7 @@ async def test_no_failure_reveals_an_endpoints_url_or_header(courier, kube, nats
     answers = {
         "echo": Answer(400, body=echo),
         "hang-up": Answer(hang_up=True),
-        "moved": Answer(307, {"Location": f"{receiver.url}/S3CRET-elsewhere"}),
+        "moved": Answer(302, {"Location": f"{receiver.url}/S3CRET-elsewhere"}),
         "slow": Answer(delay=2),
     }
     urls = {name: f"{receiver.url}/S3CRET-{name}?key=S3CRET-key" for name in answers}
