@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests mostly wait, so this many run at once even on two cores. Each has servers of its own.
 WORKERS ?= 4
 
-.PHONY: demo test lint format upgrade chaos bench picture pins clean
+.PHONY: demo test lint format upgrade interop chaos bench picture pins clean
 
 demo: .venv/dev ## Show the whole path on local servers
 	$(BIN)/kubecourier demo $(ARGS)
@@ -26,6 +26,9 @@ format: .venv/dev
 
 upgrade: .venv/dev ## Run beside the first release, from this repository's history
 	$(BIN)/pytest tests/stored/upgrade.py $(ARGS)
+
+interop: .venv/dev ## Run the delivery tests through Fission's own router; FISSION_BUNDLE=PATH
+	KUBECOURIER_FISSION_BUNDLE="$(FISSION_BUNDLE)" $(BIN)/pytest tests/interop/delivery.py tests/interop/faults.py $(ARGS)
 
 chaos: .venv/dev ## Check the guarantees under faults; ARGS=--help lists the options
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -40,17 +40,18 @@ class Courier:
         env=None,
         proxy=True,
         endpoints=None,
+        router=None,
         bridge_checkout=CHECKOUT,
         relay_checkout=CHECKOUT,
     ):
         """With `proxy` the bridge reaches the API server through `self.api`, and else directly.
 
         `endpoints` is the first content of the relay's endpoints file; without it there is none.
-        `env` goes to both services.
+        `env` goes to both services. `router` takes the place of the usual stand-in.
         """
         self.prefix = f"t{secrets.token_hex(4)}"
         self.nats = NatsOptions(url=nats.url, prefix=self.prefix)
-        self.router = Router()
+        self.router = router or Router()
         self.receiver = Router(secret="")  # stands for every endpoint
         self._control_plane = control_plane
         self._bridge_flags = list(bridge_flags)
