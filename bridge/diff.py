@@ -42,7 +42,8 @@ class Draft(Struct, gc=False):
     body: bytes = b""
     old_body: bytes | None = None  # to be stored beside an event
     dropped_by: str | None = None  # the field that made a note of it
-    warning: str | None = None
+    warnings: tuple[str, ...] = ()
+    when_failed: bool = False
 
 
 class Birth(NamedTuple):
@@ -131,12 +132,12 @@ class Diff:
             warning = f"{seen.key[:300]} could not be filtered, and was sent without its contents"
             if isinstance(error, TooManyFields):
                 warning += ": spec.omit leads through too many of its fields; use fewer wildcards"
-        path_warning = self._filters.take_warning()
-        # A warning on a change that `when` dropped is counted as a failure of `when`.
-        if dropped_by != "when":
-            warning = warning or path_warning
+        warnings = tuple(filter(None, (self._filters.take_warning(), warning)))
+        when_failed = bool(warning) and dropped_by == "when"
         if dropped_by and type is EventType.DELETED:
-            return Draft(Forgotten(seen.key, difference.resume), b"", None, dropped_by, warning)
+            return Draft(
+                Forgotten(seen.key, difference.resume), b"", None, dropped_by, warnings, when_failed
+            )
         if dropped_by:
             note = State(
                 key=seen.key,
@@ -146,7 +147,7 @@ class Diff:
                 resume=difference.resume,
                 last_event=entry.last_event if entry else 0,
             )
-            return Draft(note, body, None, dropped_by, warning)
+            return Draft(note, body, None, dropped_by, warnings, when_failed)
         event = Change(
             key=seen.key,
             kind=self._resource.kind,
@@ -159,7 +160,7 @@ class Diff:
             previous=entry.seq if entry else 0,
             cluster=self._cluster,
         )
-        return Draft(event, body, old if self._copies_old else None, None, warning)
+        return Draft(event, body, old if self._copies_old else None, None, warnings)
 
     def _present(self, seen: Seen, resume: str, *, existing: bool = False) -> Iterator[Step]:
         entry = self._index.objects.get(seen.key)

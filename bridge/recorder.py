@@ -70,14 +70,14 @@ class Recorder:
             return diff.draft(difference, last_state)
         async with self._cpu_budget.spend():
             draft = diff.draft(difference, last_state)
-        if draft.warning and draft.dropped_by == "when":
+        if draft.when_failed:
             self._when_errors.inc()
         return draft
 
     async def _append(self, draft: Draft, *, keep: bool) -> None:
         record = draft.record
-        if draft.warning:
-            self._status.warn(draft.warning)
+        for warning in draft.warnings:
+            self._status.warn(warning)
         if isinstance(record, Change):
             await self._append_event(record, draft)
         else:

@@ -43,7 +43,8 @@ class Status:
         self._catalog = catalog
         self._record_lost = record_lost
         self._verdict: Verdict | None = None  # None until something is known
-        self._warning, self._warned = "", 0.0
+        self._warnings: dict[str, str] = {}  # by the field at fault
+        self._warned = 0.0
         self._record_stale = asyncio.Event()
 
     async def run(self) -> None:
@@ -60,11 +61,13 @@ class Status:
 
     def start_over(self, trigger: Trigger) -> None:
         self.trigger, self.claimed, self.subscribed_since = trigger, None, None
-        self._warning = ""
+        self._warnings = {}
 
     def warn(self, warning: str) -> None:
-        """Tell of trouble that does not stop the trigger. The first warning stands."""
-        self._warning, self._warned = self._warning or warning, time.monotonic()
+        """Tell of trouble that does not stop the trigger. The first about each field stands."""
+        field = warning.partition(" ")[0] if warning.startswith("spec.") else "an object"
+        self._warnings.setdefault(field, warning)
+        self._warned = time.monotonic()
 
     @contextmanager
     def showing(self, problem: Problem) -> Iterator[None]:
@@ -79,8 +82,10 @@ class Status:
         if problem is None:
             self.subscribed_since = self.subscribed_since or now
         if now - self._warned > WARNING_LIFE:
-            self._warning = ""
-        self._verdict = Verdict(self.trigger.generation, problem, self._warning)
+            self._warnings = {}
+        self._verdict = Verdict(
+            self.trigger.generation, problem, ". Also, ".join(self._warnings.values())
+        )
         if self._verdict == before:
             return
         name, earlier = str(self.ref), before and before.problem

@@ -100,24 +100,24 @@ def test_what_is_not_a_path(path):
     ],
 )
 def test_a_path_that_cannot_fit_is_a_warning(field, path, cause):
-    warning = draft(BODY, **{field: [path]}).warning
+    warning = draft(BODY, **{field: [path]}).warnings[0]
     assert warning.startswith(f"spec.{field} has {path!r}, which ")
     assert cause in warning
     assert "v-" not in warning
 
 
 def test_omitting_one_item_is_a_warning():
-    assert "names one item of a list" in draft(BODY, omit=["spec.containers[0]"]).warning
+    assert "names one item of a list" in draft(BODY, omit=["spec.containers[0]"]).warnings[0]
 
 
 def test_kubectls_copy_of_a_secret_is_a_warning():
     annotation = "kubectl.kubernetes.io/last-applied-configuration"
     applied = {"kind": "Secret", "metadata": {"annotations": {annotation: BODY.decode()}}}
     body = json.dumps(OBJECT | applied).encode()
-    assert annotation in draft(body, omit=["data.tls.key"]).warning
-    assert draft(body, omit=["spec"]).warning is None
+    assert annotation in draft(body, omit=["data.tls.key"]).warnings[0]
+    assert not draft(body, omit=["spec"]).warnings
     hidden = draft(body, omit=["data.tls.key", f"metadata.annotations.{annotation}"])
-    assert hidden.warning is None
+    assert not hidden.warnings
     assert b"v-key" not in hidden.body
 
 
@@ -125,7 +125,7 @@ def test_too_many_fields_neither_leak_nor_lose_a_change():
     body = json.dumps({"items": [{"key": "v-key"}] * MAX_VISITS}).encode()
     result = draft(body, omit=["items[*].key"])
     assert json.loads(result.body).keys() == {"apiVersion", "kind", "metadata"}
-    assert "use fewer wildcards" in result.warning
+    assert "use fewer wildcards" in result.warnings[-1]
 
     filters = Filters(Filter(on_change=("items[*].key",)))
     assert filters.drops(EventType.MODIFIED, body, body) is None
