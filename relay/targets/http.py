@@ -19,7 +19,7 @@ from kubecourier import __version__
 
 CONNECT_TIMEOUT = 10.0
 # aiohttp would keep a busy connection for ever, and so never notice that a name has moved.
-CONNECTION_LIFE = 30.0
+CONNECTION_LIFE, ADDRESS_LIFE = 30.0, 10
 # The status decides an event's fate, so a body is waited for only this long, and read this far.
 BODY_TIMEOUT, LONGEST_BODY = 1.0, 1 << 20
 KEPT_BYTES = 4096
@@ -62,7 +62,7 @@ def route(url: URL, headers: Mapping[str, str]) -> Route:
 
 class _Connector(aiohttp.TCPConnector):
     def __init__(self) -> None:
-        super().__init__(limit=0)  # each trigger has a limit of its own
+        super().__init__(limit=0, ttl_dns_cache=ADDRESS_LIFE)  # each trigger has a limit of its own
         self._opened: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:

@@ -162,13 +162,26 @@ async def test_a_connection_that_closed_while_idle_is_not_used(server, post):
 
 
 async def test_a_busy_connection_is_replaced_so_that_a_name_can_move(server, post, monkeypatch):
-    await post()
-    await post()
+    real, address, moved = socket.getaddrinfo, "127.0.0.1", Server()
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda _, *more, **named: real(address, *more, **named)
+    )
+    monkeypatch.setattr(http, "CONNECTION_LIFE", 0.5)
+    monkeypatch.setattr(http, "ADDRESS_LIFE", 0.1)
+
+    async with (
+        Client.open() as client,
+        await asyncio.start_server(moved.serve, "127.0.0.2", server.url.port),
+    ):
+
+        async def reaches_the_new_address():
+            await client.post(route(server.url.with_host("moving.test"), {}), {}, b"", 30, math.inf)
+            return moved.requests
+
+        assert not await reaches_the_new_address()
+        address = "127.0.0.2"
+        await eventually(reaches_the_new_address)
     assert server.opened == 1
-    monkeypatch.setattr(http, "CONNECTION_LIFE", 1e-9)
-    await post()
-    assert (server.opened, len(server.requests)) == (2, 3)
-    await eventually(lambda: server.closed == 1)
 
 
 async def test_a_request_that_is_too_late_is_not_sent_and_leaves_a_connection(server, post):

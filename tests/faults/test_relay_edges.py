@@ -4,6 +4,7 @@ import asyncio
 import socket
 from contextlib import ExitStack
 
+from kubecourier.broker.members import list_members
 from kubecourier.relay.progress.lease import TERM
 from kubecourier.sandbox.nats import NatsServer
 from tests.harness.calls import failing, step_of
@@ -73,6 +74,12 @@ async def test_triggers_stay_with_the_relay_that_has_their_endpoint(
         await courier.add(watch_trigger(namespace, f"t{number}", target={"endpoint": "chat"}))
     (empty := tmp_path / "endpoints.yaml").write_text("endpoints: {}")
     await start_service(courier.new_relay("--endpoints", empty, "--replica-name=lacking"))
+
+    async def both_take_triggers():
+        members = await list_members(courier.broker)
+        return sum(member.role == "relay" and member.taking for member in members) == 2
+
+    await eventually(both_take_triggers)
     for count in (1, 2, 3):
         await kube.create(config_map(namespace, f"c{count}"))
         await courier.receiver.wait_for(12 * count)
