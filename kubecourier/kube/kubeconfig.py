@@ -146,7 +146,10 @@ def load(path: Path | None, context: str | None) -> Kubeconfig:
         return load_files((path,), context)
     if listed := os.environ.get("KUBECONFIG"):
         return load_files(tuple(Path(each) for each in listed.split(os.pathsep) if each), context)
-    return load_files((Path("~/.kube/config").expanduser(),), context, optional=True)
+    default = os.path.expanduser("~/.kube/config")  # noqa: PTH111  # this one needs no home
+    if _is_pod() and not os.path.exists(default):  # noqa: PTH110  # and this one no readable one
+        return load_files((), context, optional=True)
+    return load_files((Path(default),), context, optional=True)
 
 
 def load_files(paths: tuple[Path, ...], context: str | None, optional: bool = False) -> Kubeconfig:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 from contextlib import suppress
 from datetime import datetime
 from subprocess import DEVNULL, PIPE
@@ -76,7 +77,7 @@ async def _output(plugin: Plugin, env: dict[str, str], interactive: bool) -> byt
     name = f"its exec plugin {plugin.command}"
     try:
         process = await asyncio.create_subprocess_exec(
-            plugin.command,
+            shutil.which(plugin.command) or plugin.command,  # by our PATH, not the plugin's
             *plugin.args,
             env=env,
             stdin=None if interactive else DEVNULL,

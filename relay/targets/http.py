@@ -1,6 +1,7 @@
 """POSTs through aiohttp. No error from here holds a URL, since an endpoint's is a secret."""
 
 import asyncio
+import math
 import os
 import ssl
 import time
@@ -23,7 +24,8 @@ CONNECTION_LIFE, ADDRESS_LIFE = 30.0, 10
 # The status decides an event's fate, so a body is waited for only this long, and read this far.
 BODY_TIMEOUT, LONGEST_BODY = 1.0, 1 << 20
 KEPT_BYTES = 4096
-LONGEST_HEADER = 1 << 16  # an answer that cannot be read would have its event sent for a day
+# These are generous, since an answer that cannot be read has its event sent for a day.
+LONGEST_HEADER, MOST_HEADERS = 1 << 16, 256
 
 _start_by: ContextVar[float] = ContextVar("start_by")
 
@@ -93,6 +95,7 @@ class Client:
             auto_decompress=False,
             max_line_size=LONGEST_HEADER,
             max_field_size=LONGEST_HEADER,
+            max_headers=MOST_HEADERS,
         ) as session:
             yield cls(session)
 
@@ -104,13 +107,16 @@ class Client:
         Nothing is sent after `start_by`, by the monotonic clock.
         """
         _start_by.set(start_by)
+        # Unrounded, so that a connection which never opens is not taken for a late answer.
+        connect = min(CONNECT_TIMEOUT, timeout * 0.9)
+        limits = aiohttp.ClientTimeout(timeout, connect, ceil_threshold=math.inf)
         try:
             async with self._session.post(
                 route.url,
                 data=body,
                 headers={**route.headers, **headers},
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(timeout, min(CONNECT_TIMEOUT, timeout * 0.9)),
+                timeout=limits,
             ) as response:
                 return Response(response.status, response.headers, await _read_start(response))
         except (
@@ -120,8 +126,10 @@ class Client:
             UnicodeError,
         ) as error:
             raise NoConnection(_explain(error)) from None
+        except aiohttp.ClientResponseError:
+            raise Broken("its answer is not valid HTTP") from None
         except aiohttp.ClientError:
-            raise Broken from None
+            raise Broken("see its log") from None
 
 
 async def _read_start(response: aiohttp.ClientResponse) -> bytes:

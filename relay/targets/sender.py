@@ -99,8 +99,8 @@ class Sender:
         except TimeoutError:
             limit = format_duration(self.timeout)
             return answers.unanswered(f"{target} did not answer within {limit}: see its log")
-        except Broken:
-            return answers.unanswered(f"the connection to {target} broke: see its log")
+        except Broken as error:
+            return answers.unanswered(f"the connection to {target} broke: {error}")
         text = start.decode(errors="replace") if status >= 300 else ""
         if endpoint and text and _quotes(text, endpoint):
             text = "(withheld: it quotes the endpoint's URL or headers)"

@@ -97,6 +97,7 @@ ANSWERS = {  # the pieces, and whether the connection may be used again
     "a byte at a time": ([bytes([byte]) for byte in OK], True),
     "without carriage returns": ([OK.replace(b"\r", b"")], True),
     "with odd headers": ([OK.replace(b"OK\r\n", b"OK\r\nA: \x01\r\n folded\r\n")], True),
+    "with many headers": ([OK.replace(b"OK\r\n", b"OK\r\n" + b"A: b\r\n" * 200)], True),
     "in chunks": ([CHUNKED], True),
     "after an interim answer": ([b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n", OK], True),
     "until the close": ([b"HTTP/1.0 200 OK\r\n\r\nok", CLOSE], False),
@@ -220,3 +221,16 @@ async def test_a_name_that_cannot_be_one_is_no_connection(post, host):
     with pytest.raises(NoConnection) as refused:
         await post(URL(f"http://{host}:1/the-secret", encoded=True))
     assert "secret" not in str(refused.value)
+
+
+async def test_a_connection_that_never_opens_is_not_a_late_answer(post):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full:
+        address = full.getsockname()
+        with socket.create_connection(address):  # takes its one place
+
+            async def post_after(seconds):
+                await asyncio.sleep(seconds)  # rounding to whole seconds would hit some of these
+                with pytest.raises(NoConnection):
+                    await post(URL(f"http://127.0.0.1:{address[1]}"), timeout=5.6)
+
+            await asyncio.gather(*(post_after(tenths / 10) for tenths in range(0, 10, 3)))
