@@ -7,6 +7,7 @@ carries each live object's last state to the end, as a note.
 import asyncio
 import random
 import time
+import zlib
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ from kubecourier.broker.backlog import live_cursor
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.writer import LogWriter
+from kubecourier.schemas import deltas
 from kubecourier.schemas.conditions import Problem, Reason
+from kubecourier.schemas.index import Entry
 from kubecourier.schemas.records import Change, Part, Position, Snapshot, State, Stored
 from kubecourier.schemas.state import Control, Report
 from kubecourier.schemas.units import format_size
@@ -206,21 +209,23 @@ class Trimmer:
                             continue
                         entry = objects.get(record.key)
                         if entry and entry.seq == record.seq:
-                            await self._note(record, data, entry.last_event)
+                            await self._note(record, data, entry)
         # A consumer's replica can lack records. None may go on its word alone.
         for key in [key for key, entry in objects.items() if entry.seq < cut]:
             async with self.writing:
                 entry = objects.get(key)
                 if entry and entry.seq < cut and (found := await self._log.body(entry.seq)):
-                    await self._note(*found, entry.last_event)
+                    await self._note(*found, entry)
 
-    async def _note(self, record: Stored, data: bytes, last_event: int) -> None:
+    async def _note(self, record: Stored, data: bytes, entry: Entry) -> None:
         if event := await self._log.event(record, data):
+            body = deltas.apply(event.body, entry.delta)
             note = State(
                 key=record.key,
                 kind=record.kind,
                 uid=record.uid,
-                version=record.version,
-                last_event=last_event,
+                version=entry.version,
+                checksum=zlib.crc32(body) if entry.checksum else 0,
+                last_event=entry.last_event,
             )
-            await self._writer.append(note, event.body)
+            await self._writer.append(note, body)

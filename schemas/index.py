@@ -9,6 +9,7 @@ from kubecourier.schemas.events import EventType
 from kubecourier.schemas.records import (
     NOTE_OVERHEAD,
     Change,
+    Deltas,
     Forgotten,
     Listing,
     Position,
@@ -18,20 +19,23 @@ from kubecourier.schemas.records import (
     State,
 )
 from kubecourier.schemas.triggers import Scope
+from kubecourier.schemas.versions import FIRST_FORMAT
 
 # There is no resourceVersion to watch from, so the scope must be listed first.
 NO_RESUME_POINT = ""
 
 
-class Entry(Struct, array_like=True, gc=False):
+class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     """A live object. Its JSON stays in the log."""
 
     uid: str
     version: str
-    seq: int  # the record that holds its last state
+    seq: int  # the record that holds its last state, but for `delta`
     last_event: int  # the sequence of its newest event; 0 if it never had one
     # The size in bytes of the note that holds its last state; 0 if an event holds that state.
     noted: int
+    checksum: int = 0  # of that record's state, if it has one
+    delta: bytes = b""  # from that record's state to the last one
 
 
 class Index(Struct):
@@ -45,17 +49,37 @@ class Index(Struct):
     snapshot_start: int = 0  # the first record that the newest snapshot needs
     snapshot_bytes: int = 0
 
+    @property
+    def format(self) -> int:
+        """The oldest that can hold this index."""
+        return 2 if any(entry.delta for entry in self.objects.values()) else FIRST_FORMAT
+
     def apply(self, record: Record) -> None:
         match record:
             case Change(type=EventType.DELETED) | Forgotten():
                 self._replace(record.key, None, record.resume)
             case Change():
-                entry = Entry(record.uid, record.version, record.seq, record.seq, 0)
+                entry = Entry(
+                    record.uid, record.version, record.seq, record.seq, 0, record.checksum
+                )
                 self._replace(record.key, entry, record.resume)
             case State():
                 noted = record.size + NOTE_OVERHEAD
-                entry = Entry(record.uid, record.version, record.seq, record.last_event, noted)
+                entry = Entry(
+                    record.uid,
+                    record.version,
+                    record.seq,
+                    record.last_event,
+                    noted,
+                    record.checksum,
+                )
                 self._replace(record.key, entry, record.resume)
+            case Deltas():
+                for state in record.states:
+                    # It is unknown if a trim has taken its record. A later one then holds it all.
+                    if known := self.objects.get(state.key):
+                        known.version, known.delta = state.version, state.data
+                self.resume = record.resume or self.resume
             case Resume():
                 self.resume, self.settled = record.version, True
             case Listing():

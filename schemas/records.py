@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from kubecourier.schemas.events import Event, EventType, Origin
 from kubecourier.schemas.triggers import Ref, Scope
-from kubecourier.schemas.versions import FORMAT, NewerFormat
+from kubecourier.schemas.versions import FIRST_FORMAT, FORMAT, NewerFormat
 
 HEADER = "Courier-Record"
 
@@ -80,12 +80,28 @@ class Snapshot(Stamped, tag="snapshot"):
 
     parts: Span
     size: int
+    format: int = FIRST_FORMAT  # the oldest that can hold the index
 
 
 class Forgotten(Stamped, tag="forgotten"):
     """An object has left the index without an event."""
 
     key: str
+    resume: str = ""
+
+
+class Delta(Struct, array_like=True, gc=False):
+    """An object's state, as its difference from the last one that the log holds in full."""
+
+    key: str
+    version: str
+    data: bytes  # see `deltas`
+
+
+class Deltas(Stamped, tag="deltas"):
+    """The last states of objects whose changes the filters rejected. Since format 2."""
+
+    states: list[Delta]
     resume: str = ""
 
 
@@ -97,6 +113,7 @@ class Stored(Stamped, kw_only=True):
     uid: str
     version: str
     size: int = 0  # of the object's JSON
+    checksum: int = 0  # of the same, if later changes may need it; 0 otherwise
     parts: Span | None = None  # where the JSON is, if one message cannot hold it
     resume: str = ""  # the resume point after this record, if a watch brought it
 
@@ -120,6 +137,7 @@ class Change(Stored, tag="event", kw_only=True):
     untargeted: bool = False
     # The sequence of the record that holds the previous state. That record may have been trimmed.
     previous: int = 0
+    previous_delta: bytes = b""  # from that record's state to the previous one. Since format 2
     # A copy of the previous state, which is kept for as long as this event is.
     before: Span | None = None
     cluster: str = ""
@@ -130,22 +148,32 @@ class Change(Stored, tag="event", kw_only=True):
         return "watch" if self.resume else "list"
 
 
-Record: TypeAlias = Opened | Part | Listing | Resume | Snapshot | Forgotten | State | Change
+Record: TypeAlias = (
+    Opened | Part | Listing | Resume | Snapshot | Forgotten | Deltas | State | Change
+)
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode
-_CURRENT = str(FORMAT)
+_READABLE = {str(format) for format in range(FIRST_FORMAT, FORMAT + 1)}
 
 
 def encode(record: Record) -> str:
     # Base64, because a name can be any text and NATS 2.9 finds its own headers by substring.
-    return f"{FORMAT};{b2a_base64(_encode(record), newline=False).decode()}"
+    return f"{_format_of(record)};{b2a_base64(_encode(record), newline=False).decode()}"
+
+
+def _format_of(record: Record) -> int:
+    if type(record) is Snapshot:
+        return record.format
+    if type(record) is Deltas or (type(record) is Change and record.previous_delta):
+        return 2
+    return FIRST_FORMAT
 
 
 def decode(header: str | None, seq: int) -> Record | None:
     """Return the record of the message at `seq`, or None if the message is foreign or damaged."""
     version, _, text = (header or "").partition(";")
-    if version != _CURRENT:
+    if version not in _READABLE:
         if text and len(version) < 9 and version.isdecimal() and int(version) > FORMAT:
             raise NewerFormat(f"record {seq} of the log", int(version))
         return None

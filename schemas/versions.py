@@ -7,9 +7,14 @@ from msgspec import Struct
 
 from kubecourier.schemas.conditions import Reason, TriggerError
 
-# Raise this when an older release would misread what a newer one writes. A new field with a
-# default needs no new version, since readers ignore the fields that they do not know.
-FORMAT = 1
+# The newest format that this release reads. Raise it when an older release would misread what a
+# newer one writes. A new field with a default needs no new format, since readers ignore the fields
+# that they do not know. Each record is written in the oldest format that can hold it, so that a
+# trigger which uses nothing new can be rolled back.
+FORMAT = 2
+FIRST_FORMAT = 1
+
+T = 1
 
 T = TypeVar("T")
 
@@ -32,8 +37,8 @@ class _Envelope(Struct):
     value: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def encode(value: object) -> bytes:
-    return msgspec.json.encode({"format": FORMAT, "value": value})
+def encode(value: object, format: int = FIRST_FORMAT) -> bytes:
+    return msgspec.json.encode({"format": format, "value": value})
 
 
 def decode(data: bytes | str, type: type[T], what: str) -> T:

@@ -14,7 +14,7 @@ from kubecourier.broker.consumer import BATCH
 from kubecourier.broker.driver import Message
 from kubecourier.broker.errors import BrokerError, ConsumerLost, LogChanged, StreamMissing
 from kubecourier.broker.stream import Stream, StreamInfo, StreamState
-from kubecourier.schemas import records, versions
+from kubecourier.schemas import deltas, records, versions
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.index import Index
 from kubecourier.schemas.records import (
@@ -211,7 +211,7 @@ class Log:
         if record.before:
             return await self._read_parts(record.before, record.epoch)
         found = await self.body(record.previous) if record.previous else None
-        return found[1] if found else None
+        return deltas.apply(found[1], record.previous_delta) if found else None
 
     async def index(self, until: int) -> Index:
         """Build the index from the newest snapshot and the records after it, up to `until`."""

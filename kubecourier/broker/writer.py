@@ -27,6 +27,7 @@ from kubecourier.schemas.records import (
     NOTE_OVERHEAD,
     PIPELINE,
     Change,
+    Deltas,
     Opened,
     Part,
     Record,
@@ -97,6 +98,8 @@ class LogWriter:
             size, record.events = len(body) + NOTE_OVERHEAD, index.end.events
             subject = f"{self.log.subject}.{'snapshot' if type(record) is Snapshot else 'note'}"
             headers = {}
+        if type(record) is Deltas:  # these travel in the header, in base64
+            size += sum(len(each.key) + len(each.data) + 16 for each in record.states) * 4 // 3
         record.offset = index.offset + size
         headers[HEADER] = records.encode(record)
         # Never Nats-Expected-Last-Msg-Id: a mismatch can wedge or corrupt a replicated stream.
@@ -120,7 +123,7 @@ class LogWriter:
         data = msgspec.msgpack.encode(self.index)
         parts = await self.append_parts(data)
         await self.flush()
-        await self.append(Snapshot(parts, len(data)))
+        await self.append(Snapshot(parts, len(data), self.index.format))
 
     async def flush(self) -> None:
         """Wait until NATS has confirmed every appended record, which means that they all count."""
