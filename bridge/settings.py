@@ -15,6 +15,7 @@ class Settings:
     watch_timeout: float
     retention: float
     max_bytes: int
+    store_bytes: int | None  # None: the NATS account's limit, if it has one
     stream_replicas: int
     listen: tuple[str, int]
     replica_name: str

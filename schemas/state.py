@@ -22,6 +22,9 @@ class TriggerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     problem: Problem | None = None  # why it is not Ready
     warning: str = ""  # a problem that does not stop the trigger, such as a `when` that fails
     deleted: float | None = None  # when a bridge saw that it was gone
+    # How many events were waiting, and how many dead letters there were, when it was deleted.
+    left_waiting: int = 0
+    left_letters: int = 0
 
     @property
     def target(self) -> Target | None:

@@ -51,6 +51,12 @@ from kubecourier.schemas.units import parse_duration, parse_size
     help="The most that one trigger's events and dead letters may take.",
 )
 @setting(
+    "--store-bytes",
+    type=Parsed("size", at_least("1Mi", parse_size)),
+    help="The room that all logs and dead letters may take together, counting one copy of each. "
+    "Default: the NATS account's limit, if it has one.",
+)
+@setting(
     "--stream-replicas",
     type=click.IntRange(1, 5),
     default=1,
