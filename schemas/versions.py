@@ -14,8 +14,6 @@ from kubecourier.schemas.conditions import Reason, TriggerError
 FORMAT = 2
 FIRST_FORMAT = 1
 
-T = 1
-
 T = TypeVar("T")
 
 
