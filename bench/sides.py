@@ -18,6 +18,7 @@ from bench.function import PATIENCE_SECONDS, Function
 from bench.peers.common import VARIABLE, WAITING, Task
 from bench.results import BenchError
 from bench.signature import SECRET
+from bench.usage import Meter
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.process import Process
@@ -99,6 +100,14 @@ class Product(Side):
 
     async def begin(self) -> None:
         await self.cluster.kube.create(manifests.fission_trigger(self.namespace, "pods"))
+
+    async def wait_idle(self) -> None:
+        """Gives the services and NATS up to a minute to finish what they have in hand."""
+        for _ in range(120):
+            meter = Meter(*self.programs, self.nats)
+            await asyncio.sleep(0.5)
+            if meter.share() < 0.1:
+                return
 
     async def wait_stored(self, events: int) -> None:
         """Waits until the running bridge has stored so many events, for as long as it stores."""

@@ -1,8 +1,11 @@
 """Decides what a trigger stores. No I/O: the index and observations in, records out.
 
-There are two stages, since the second may need an object's last state, which is in the log.
-`begin_list`, `listed`, `end_list` and `watched` compare with the index, and yield steps: a note
-to append, or a `Difference`. `draft` then turns a difference into its record.
+It works in stages, between which the caller fetches what the next one needs.
+
+1. `begin_list`, `listed`, `end_list` and `watched` compare with the index, and yield steps: a note
+   to append, or a `Difference`.
+2. `filter` makes a `Candidate` of a difference. It may need the object's last state.
+3. `draft` makes a record of a candidate. It may need the answer to an expression.
 
 The caller applies each record to the index before it takes the next step. The index is the only
 memory that outlasts a crash, so it is safe to stop after any record.
@@ -15,7 +18,8 @@ import msgspec
 from msgspec import Struct
 
 from kubecourier.bridge.filters import Filters
-from kubecourier.cel.expressions import ExpressionError
+from kubecourier.cel import expressions
+from kubecourier.cel.evaluator import Reply, Request
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.observations import BOOKMARK, Found, Seen, at_or_before
 from kubecourier.schemas.events import EventType
@@ -35,6 +39,18 @@ class Difference(Struct, gc=False):
 Step: TypeAlias = Difference | Listing | Resume | Forgotten
 
 
+class Candidate(Struct, gc=False):
+    """A difference after `omit`, and after the filters that need no expression."""
+
+    difference: Difference
+    body: bytes
+    old: bytes | None = None
+    dropped_by: str | None = None
+    warnings: tuple[str, ...] = ()
+    question: Request | None = None  # for the caller to answer
+    answer: Reply | None = None
+
+
 class Draft(Struct, gc=False):
     """A record that is ready to be appended."""
 
@@ -44,6 +60,7 @@ class Draft(Struct, gc=False):
     dropped_by: str | None = None  # the field that made a note of it
     warnings: tuple[str, ...] = ()
     when_failed: bool = False
+    can_wait: bool = False  # a dropped change, which the watch would show again after a crash
 
 
 class Birth(NamedTuple):
@@ -64,7 +81,9 @@ class Diff:
         self._cluster = cluster
         self._filters = Filters(spec.filter)
         self._copies_old = spec.sends_old_object
-        self.reads_old = self._copies_old or self._filters.needs_old
+        self._reads_old = self._copies_old or self._filters.needs_old
+        drops_changes = spec.filter.when or EventType.MODIFIED not in spec.filter.events
+        self.revisits_states = self._reads_old or bool(drops_changes)
         self._unlisted: set[str] = set()
 
     def begin_list(self) -> Iterator[Step]:
@@ -107,60 +126,80 @@ class Diff:
             elif (entry := self._index.objects.get(seen.key)) and entry.uid == seen.uid:
                 yield Difference(EventType.DELETED, seen, seen.resume)
 
-    def needs_last_state(self, difference: Difference) -> Entry | None:
-        """Return the entry whose state `draft` must be given, if there is one."""
-        if self.reads_old or not difference.seen.body:
-            return self._index.objects.get(difference.seen.key)
-        return None
+    def needs_last_state(self, difference: Difference) -> bool:
+        known = difference.seen.key in self._index.objects
+        return known and (self._reads_old or not difference.seen.body)
 
-    def draft(self, difference: Difference, last_state: bytes | None) -> Draft:
-        seen, type, warning = difference.seen, difference.type, None
-        entry = self._index.objects.get(seen.key)
+    def filter(self, difference: Difference, last_state: bytes | None) -> Candidate:
+        seen, type, when = difference.seen, difference.type, self._spec.filter.when
         try:
             body = self._filters.omit(seen.body or last_state or self._identity(seen))
             # The last state may have been stored before `omit` grew, which is no change.
-            old = self._filters.omit(last_state) if last_state and self.reads_old else None
+            old = self._filters.omit(last_state) if last_state and self._reads_old else None
             dropped_by = "existing" if difference.existing else self._filters.drops(type, body, old)
-        except ExpressionError as error:
-            dropped_by, warning = "when", f"spec.when {error}. Such a change does not match"
         except (RecursionError, msgspec.DecodeError, TooManyFields) as error:
-            # Whatever `omit` names must not get out, and the change must not be lost.
-            body, old = self._identity(seen), None
-            dropped_by = None if type in self._spec.filter.events else "events"
-            if difference.existing:
-                dropped_by = "existing"
-            warning = f"{seen.key[:300]} could not be filtered, and was sent without its contents"
-            if isinstance(error, TooManyFields):
-                warning += ": spec.omit leads through too many of its fields; use fewer wildcards"
-        warnings = tuple(filter(None, (self._filters.take_warning(), warning)))
-        when_failed = bool(warning) and dropped_by == "when"
-        if dropped_by and type is EventType.DELETED:
-            return Draft(
-                Forgotten(seen.key, difference.resume), b"", None, dropped_by, warnings, when_failed
-            )
-        if dropped_by:
-            note = State(
-                key=seen.key,
-                kind=self._resource.kind,
-                uid=seen.uid,
-                version=seen.version,
-                resume=difference.resume,
-                last_event=entry.last_event if entry else 0,
-            )
-            return Draft(note, body, None, dropped_by, warnings, when_failed)
-        event = Change(
+            return self._unfiltered(difference, error)
+        warning = self._filters.take_warning()
+        candidate = Candidate(difference, body, old, dropped_by, (warning,) if warning else ())
+        if when and not dropped_by:
+            candidate.question = expressions.request("bool", when, type, body, old)
+        return candidate
+
+    def draft(self, candidate: Candidate) -> Draft:
+        difference, answer = candidate.difference, candidate.answer
+        dropped_by = "when" if answer and answer.value is not True else candidate.dropped_by
+        record = self._note(difference) if dropped_by else self._event(difference)
+        draft = Draft(record, candidate.body, None, dropped_by, candidate.warnings)
+        if answer and answer.error:
+            draft.when_failed = True
+            draft.warnings += (f"spec.when {answer.error}. Such a change does not match",)
+        match record:
+            case Change():
+                draft.old_body = candidate.old if self._copies_old else None
+            case State():
+                draft.can_wait = difference.type is EventType.MODIFIED and bool(difference.resume)
+            case Forgotten():
+                draft.body = b""
+        return draft
+
+    def _unfiltered(self, difference: Difference, error: Exception) -> Candidate:
+        """Whatever `omit` names must not get out, and the change must not be lost."""
+        seen = difference.seen
+        dropped_by = None if difference.type in self._spec.filter.events else "events"
+        warning = f"{seen.key[:300]} could not be filtered, and was sent without its contents"
+        if isinstance(error, TooManyFields):
+            warning += ": spec.omit leads through too many of its fields; use fewer wildcards"
+        dropped_by = "existing" if difference.existing else dropped_by
+        return Candidate(difference, self._identity(seen), None, dropped_by, (warning,))
+
+    def _note(self, difference: Difference) -> State | Forgotten:
+        seen, entry = difference.seen, self._index.objects.get(difference.seen.key)
+        if difference.type is EventType.DELETED:
+            return Forgotten(seen.key, difference.resume)
+        return State(
             key=seen.key,
             kind=self._resource.kind,
             uid=seen.uid,
             version=seen.version,
             resume=difference.resume,
-            type=type,
+            last_event=entry.last_event if entry else 0,
+        )
+
+    def _event(self, difference: Difference) -> Change:
+        seen, entry = difference.seen, self._index.objects.get(difference.seen.key)
+        return Change(
+            key=seen.key,
+            kind=self._resource.kind,
+            uid=seen.uid,
+            version=seen.version,
+            resume=difference.resume,
+            type=difference.type,
             unselected=seen.unselected,
             untargeted=self._spec.target is None,
             previous=entry.seq if entry else 0,
+            previous_delta=entry.delta if entry else b"",
             cluster=self._cluster,
         )
-        return Draft(event, body, old if self._copies_old else None, None, warnings)
 
     def _present(self, seen: Seen, resume: str, *, existing: bool = False) -> Iterator[Step]:
         entry = self._index.objects.get(seen.key)
@@ -169,7 +208,11 @@ class Diff:
             entry = None
         if entry is None:
             yield Difference(EventType.ADDED, seen, resume, existing)
-        elif entry.version != seen.version:
+        elif entry.version != seen.version and not (
+            resume and at_or_before(seen.version, entry.version)
+        ):
+            # A watch can repeat older changes, if a crash came between postponed states and their
+            # resume point. A list can show an older state only after etcd has been restored.
             yield Difference(EventType.MODIFIED, seen, resume)
 
     def _predates_trigger(self, seen: Seen) -> bool:

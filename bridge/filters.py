@@ -1,10 +1,10 @@
-"""Decides what a trigger stores of a change: `omit`, then `events`, `onChange` and `when`."""
+"""Decides what a trigger stores of a change: `omit`, then `events` and `onChange`."""
 
 from contextlib import suppress
 
 import msgspec
 
-from kubecourier.cel.expressions import Expression
+from kubecourier.cel.expressions import reads_old_object
 from kubecourier.schemas import paths
 from kubecourier.schemas.changes import same
 from kubecourier.schemas.events import EventType
@@ -25,13 +25,11 @@ class Filters:
         self._omit = [paths.parse(text) for text in filter.omit]
         self._events = frozenset(filter.events)
         self._on_change = [paths.parse(text) for text in filter.on_change]
-        self._when = Expression(filter.when) if filter.when else None
         self._warning: str | None = None
-        when_needs_old = self._when is not None and self._when.reads_old_object
-        self.needs_old = when_needs_old or bool(
+        self.needs_old = reads_old_object(filter.when) or bool(
             self._on_change and EventType.MODIFIED in self._events
         )
-        """Whether `drops` looks at the previous state."""
+        """Whether a filter looks at the previous state."""
 
     def omit(self, body: bytes) -> bytes:
         """Return the object's JSON as it is to be stored. May raise TooManyFields."""
@@ -49,7 +47,7 @@ class Filters:
         return kept
 
     def drops(self, type: EventType, body: bytes, old: bytes | None) -> str | None:
-        """Return the field that drops a change, if any. Raise ExpressionError if `when` fails."""
+        """Return the field that drops a change, if any. `when` is left to the caller."""
         if type not in self._events:
             return "events"
         if type == EventType.ADDED and self._on_change:
@@ -59,7 +57,7 @@ class Filters:
         # Without a previous state, nothing shows that the change is of no interest.
         if type == EventType.MODIFIED and old is not None and not self._changed(old, body):
             return "onChange"
-        return None if self._when is None or self._when.test(type, body, old) else "when"
+        return None
 
     def take_warning(self) -> str | None:
         """Return the first trouble that a path has had since the last call."""

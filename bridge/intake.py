@@ -63,6 +63,7 @@ class Intake:
 
     async def run(self, scope: Scope) -> None:
         """Return only by an error. After one that is not the broker's, it can be run again."""
+        await self._recorder.catch_up()
         source, diff = await self._resolve(scope)
         old = None
         if self._index.scope and self._index.scope != scope and self._index.settled:
@@ -93,6 +94,7 @@ class Intake:
         recorder = self._recorder
         match observation:
             case ListBegan():
+                await recorder.catch_up()
                 await recorder.record(diff, diff.begin_list())
                 if self._index.settled:
                     self._relists.inc()
@@ -128,6 +130,7 @@ class Intake:
                     due = [seen for seen in changes if at_or_before(seen.version, until)]
                     await existence.mark_unselected(due)
                     await self._record(old.diff, Watched(due))
+                    await self._recorder.catch_up()
                     if len(due) < len(changes):
                         return
             if self._index.resume == before:

@@ -1,26 +1,24 @@
-"""Appends what the diff decides to a trigger's log, and reads the last states that it needs."""
+"""Appends what the diff decides to a trigger's log, and gets it the answers that it needs."""
 
+import asyncio
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from kubecourier.bridge import metrics
 from kubecourier.bridge.diff import Diff, Difference, Draft, Step
+from kubecourier.bridge.last_states import LastStates, SharedStates
 from kubecourier.bridge.status import Status
 from kubecourier.bridge.trimmer import Trimmer
 from kubecourier.broker.writer import LogWriter
 from kubecourier.cel.budget import CpuBudget
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.index import Entry
-from kubecourier.schemas.records import Change, Stored
+from kubecourier.schemas.records import Change, State, Stored
 from kubecourier.schemas.triggers import Spec
-from kubecourier.service.cache import Cache
+from kubecourier.service.tasks import wait
 from kubecourier.service.tracing import Tracer
 
 # Recovery reads a snapshot and then at most this many records, or a quarter as many as objects.
 SNAPSHOT_EVERY = 2000
-
-# By log, object uid and resourceVersion. One serves all triggers, so that it has one bound.
-LastStates: TypeAlias = Cache[tuple[str, str, str], bytes]
+POSTPONE_FOR = 1.0  # how long dropped changes wait to be stored together
 
 
 class Recorder:
@@ -30,18 +28,32 @@ class Recorder:
         writer: LogWriter,
         trimmer: Trimmer,
         status: Status,
-        last_states: LastStates,
+        shared: SharedStates,
         tracer: Tracer | None,
     ) -> None:
         self.index = writer.index
         self._writer = writer
         self._trimmer = trimmer
         self._status = status
-        self._last_states = last_states
         self._tracer = tracer
+        self._last_states = LastStates(writer, shared)
+        self._postponing = asyncio.Event()
         self._cpu_budget = CpuBudget(writer.log.info.trigger.namespace)
         self._stored = {type: status.series.of(metrics.STORED, type) for type in EventType}
         self._when_errors = status.series.of(metrics.WHEN_ERRORS) if spec.filter.when else None
+
+    async def run(self) -> None:
+        """Store dropped changes that no later record has taken along."""
+        while True:
+            await wait(self._postponing, None)
+            await asyncio.sleep(POSTPONE_FOR)
+            await self.catch_up()
+
+    async def catch_up(self) -> None:
+        """Bring the index up to date with all that has been recorded."""
+        async with self._trimmer.writing:
+            await self._store_postponed()
+        await self.flush()
 
     async def record(self, diff: Diff, steps: Iterable[Step]) -> None:
         for step in steps:
@@ -50,12 +62,13 @@ class Recorder:
                     await self._trimmer.await_room()
             async with self._trimmer.writing:
                 if isinstance(step, Difference):
-                    await self._append(await self._draft(diff, step), keep=diff.reads_old)
+                    await self._record_difference(diff, step)
                 else:
+                    await self._store_postponed()
                     await self._writer.append(step)
 
     async def flush(self, *, snapshot: bool = False) -> None:
-        """Return once NATS has confirmed all that was recorded."""
+        """Return once NATS has confirmed all that was appended."""
         index = self.index
         async with self._trimmer.writing:
             since = index.end.seq - index.snapshot_start
@@ -63,28 +76,36 @@ class Recorder:
                 await self._writer.snapshot()
             await self._writer.flush()
 
-    async def _draft(self, diff: Diff, difference: Difference) -> Draft:
-        entry = diff.needs_last_state(difference)
-        last_state = await self._last_state(entry) if entry else None
-        if self._when_errors is None:
-            return diff.draft(difference, last_state)
-        async with self._cpu_budget.spend():
-            draft = diff.draft(difference, last_state)
-        if draft.when_failed:
-            self._when_errors.inc()
-        return draft
-
-    async def _append(self, draft: Draft, *, keep: bool) -> None:
-        record = draft.record
+    async def _record_difference(self, diff: Diff, difference: Difference) -> None:
+        states, key = self._last_states, difference.seen.key
+        last_state = await states.get(key) if diff.needs_last_state(difference) else None
+        candidate = diff.filter(difference, last_state)
+        if candidate.question:
+            candidate.answer = await self._cpu_budget.evaluate(candidate.question)
+        draft = diff.draft(candidate)
         for warning in draft.warnings:
             self._status.warn(warning)
-        if isinstance(record, Change):
-            await self._append_event(record, draft)
+        if draft.when_failed and self._when_errors:
+            self._when_errors.inc()
+        if draft.can_wait and isinstance(draft.record, State):
+            states.postpone(draft.record, draft.body)
+            self._postponing.set()
+            if states.crowded:
+                await self._store_postponed()
+            return
+        if states.postponed:
+            await self._store_postponed()
+            draft = diff.draft(candidate)  # its previous state may be somewhere else now
+        if diff.revisits_states and isinstance(draft.record, Stored):
+            states.remember(draft.record, draft.body)
+        if isinstance(draft.record, Change):
+            await self._append_event(draft.record, draft)
         else:
-            await self._writer.append(record, draft.body)
-        if keep and isinstance(record, Stored) and record.key in self.index.objects:
-            key = self._writer.log.id, record.uid, record.version
-            self._last_states.put(key, draft.body, len(draft.body))
+            await self._writer.append(draft.record, draft.body)
+
+    async def _store_postponed(self) -> None:
+        if self._last_states.postponed:
+            await self._last_states.store_postponed()
 
     async def _append_event(self, event: Change, draft: Draft) -> None:
         if draft.old_body:
@@ -98,11 +119,3 @@ class Recorder:
         else:
             await self._writer.append(event, draft.body)
         self._stored[event.type].inc()
-
-    async def _last_state(self, entry: Entry) -> bytes | None:
-        log = self._writer.log
-        if body := self._last_states.take((log.id, entry.uid, entry.version)):
-            return body
-        await self._writer.flush()
-        found = await log.body(entry.seq)
-        return found[1] if found else None

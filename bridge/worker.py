@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from kubecourier.bridge.diff import Birth, Diff
 from kubecourier.bridge.intake import Intake
-from kubecourier.bridge.recorder import LastStates, Recorder
+from kubecourier.bridge.last_states import SharedStates
+from kubecourier.bridge.recorder import Recorder
 from kubecourier.bridge.scopes import Scopes
 from kubecourier.bridge.settings import Settings
 from kubecourier.bridge.status import Status
@@ -30,7 +31,6 @@ from kubecourier.schemas.conditions import InvalidSpec, Reason, TriggerError
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.triggers import Scope, Spec
 from kubecourier.service import tracing
-from kubecourier.service.cache import Cache
 from kubecourier.service.tasks import alongside, as_trigger_error
 
 # How many failures in a row are tried again without anyone hearing of them.
@@ -54,7 +54,7 @@ class Workers:
         self._takeover = takeover
         self._scopes = scopes
         self._reflectors = reflectors
-        self._last_states: LastStates = Cache(16 << 20)
+        self._states = SharedStates()
         self._tracer = tracing.from_environment("kubecourier-bridge")
 
     async def run(self, status: Status) -> None:
@@ -88,9 +88,9 @@ class Workers:
 
         trimmer = Trimmer(self._settings, self._catalog, writer, delivered=spec.target is None)
         await trimmer.start(status.series)
-        recorder = Recorder(spec, writer, trimmer, status, self._last_states, self._tracer)
+        recorder = Recorder(spec, writer, trimmer, status, self._states, self._tracer)
         intake = Intake(self._scopes, self._reflectors, recorder, status, new_diff)
-        async with alongside(raise_failure(), trimmer.run()):
+        async with alongside(raise_failure(), trimmer.run(), recorder.run()):
             while True:
                 try:
                     await intake.run(spec.scope)

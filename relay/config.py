@@ -2,11 +2,9 @@
 
 from msgspec.structs import replace
 
-from kubecourier.cel.expressions import Expression, ExpressionError
 from kubecourier.relay.scheduling.lanes import Policy
 from kubecourier.relay.settings import Settings
 from kubecourier.relay.targets.sender import Outlets, Sender
-from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.state import Control
 from kubecourier.schemas.triggers import Function, Ref, Spec, Target
@@ -33,12 +31,6 @@ class DeliveryConfig:
         self._namespace = trigger.namespace
         self._timeout = delivery.timeout or settings.timeout
         self._senders: dict[str, Sender] = {}
-        try:
-            key = delivery.cooldown and delivery.cooldown.key
-            self.cooldown_key = Expression(key) if key else None
-            self.sender()
-        except ExpressionError as error:  # the bridge is of another release
-            raise InvalidSpec(f"an expression {error}") from None
 
     def is_own(self, function: str) -> bool:
         """Whether live events can reach this function too."""

@@ -8,8 +8,6 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from kubecourier.broker.log import Log
-from kubecourier.cel.budget import CpuBudget
-from kubecourier.cel.expressions import ExpressionError
 from kubecourier.relay import clock
 from kubecourier.relay.config import DeliveryConfig
 from kubecourier.relay.progress.committer import Committer
@@ -65,7 +63,6 @@ class Courier:
         self._cooldowns = cooldowns
         self._dead_letters = dead_letters
         self._tracer = tracer
-        self._cpu_budget = CpuBudget(log.info.trigger.namespace)
 
     async def send(
         self,
@@ -85,7 +82,10 @@ class Courier:
             return await self.give_up(event, send, send.doomed, function)
         body, headers = await sender.render(event, job.id if job else "")
         headers["X-Courier-Attempt"] = str(send.attempt)
-        key = await self._cooldown_key(config, event) if config.cooldown and not job else None
+        key = None
+        if (cooldown := config.spec.delivery.cooldown) and not job:
+            text = await sender.text_of(cooldown.key, event)
+            key = f"object {event.key}" if text is None else f"key {text}"
 
         answer = None
         while answer is None:
@@ -131,14 +131,6 @@ class Courier:
             answer = await sender.post(event, body, traced, start_by)
             span.error = answer.problem.message if answer.problem else ""
         return answer
-
-    async def _cooldown_key(self, config: DeliveryConfig, event: Event) -> str:
-        key = f"object {event.key}"
-        if config.cooldown_key:
-            async with self._cpu_budget.spend():
-                with suppress(ExpressionError):
-                    key = f"key {config.cooldown_key.text(event.type, event.body, event.old_body)}"
-        return key
 
     async def _claim(self, key: str, send: Send, period: float) -> bool:
         """Commit a claim that lasts a whole period from a request that starts now."""

@@ -5,7 +5,17 @@ from typing import NamedTuple
 
 from bench.lab import Lab
 from bench.results import Result
-from bench.scenarios import backlog, deletions, drain, held, latency, outage, scale, triggers
+from bench.scenarios import (
+    backlog,
+    deletions,
+    drain,
+    filtered,
+    held,
+    latency,
+    outage,
+    scale,
+    triggers,
+)
 
 
 class Scenario(NamedTuple):
@@ -20,6 +30,7 @@ SCENARIOS = {
     "held": Scenario(held.run, 1),
     "backlog": Scenario(backlog.run, 1),
     "triggers": Scenario(triggers.run, 1),
+    "filtered": Scenario(filtered.run, 3),
     "deletions": Scenario(deletions.run, 1),
     "outage": Scenario(outage.run, 1),
     # Last, since its pods slow the API server for whatever comes after.

@@ -1,4 +1,4 @@
-"""The child process that compiles and runs CEL. `expressions` starts it and talks to it.
+"""The child process that compiles and runs CEL. `child` starts it and talks to it.
 
 The CEL library limits nesting and iterations, but not the size of values or types: a line of CEL
 can run for minutes and fill all memory, in C++ that nothing can interrupt. Only the kernel can
@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -28,6 +28,7 @@ from kubecourier.schemas.nesting import decode_any_depth
 CPU_SECONDS = 0.025
 MEMORY_BYTES = 256 * 2**20
 MAX_RESULT_LENGTH = 4096
+CUT_OFF = "was cut off for its time or memory; simplify it"
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _READABLE = {"ERROR", "BOOL", "STRING", "INT", "UINT", "DOUBLE"}
@@ -51,22 +52,33 @@ _CAUSES = {
 }
 
 
-class Request(Struct, array_like=True):
-    want: Literal["type", "bool", "text"]  # `type` only compiles, and gives the result's type
-    source: str
+Want: TypeAlias = Literal["type", "bool", "text"]  # `type` only compiles, and gives the result's
+
+
+class Variables(Struct, frozen=True, array_like=True):
     type: str = ""
     object: bytes = b"{}"
     old_object: bytes = b"null"
 
 
+class Request(Struct):
+    want: Want
+    source: str
+    variables: Variables = Variables()
+
+
+class Batch(Struct, array_like=True):
+    variables: list[Variables]
+    questions: list[tuple[Want, str, int]]  # each with the place of its variables
+
+
 class Reply(Struct, array_like=True):
     value: str | bool = ""
     error: str = ""
-    cut_off: bool = False
     seconds: float = 0  # of CPU time
 
 
-def send(stream: BinaryIO, message: Request | Reply) -> None:
+def send(stream: BinaryIO, message: Batch | list[Reply]) -> None:
     data = msgspec.msgpack.encode(message)
     stream.write(len(data).to_bytes(4) + data)
     stream.flush()
@@ -125,24 +137,24 @@ def _check(source: str) -> Reply:
         return Reply(error=f"does not compile: {cause[:200]}")
 
 
-def _evaluate(request: Request) -> Reply:
+def _evaluate(want: Want, source: str, variables: Variables) -> Reply:
     try:
-        variables = _variables(request)
+        activation = _activation(variables)
         # Compiling has its own timer. When another trigger's expression gets the worker killed, the
         # cache is lost, and compiling again must not use up this expression's time.
         with _cpu_limit():
-            program = _compile(request.source)
+            program = _compile(source)
         with _cpu_limit():
-            result = program.eval(variables)
+            result = program.eval(activation)
             kind = result.type().name()
             value = result.value() if kind in _READABLE else None
     except RecursionError:
         return Reply(error="met an object that nests too deeply to read")
     except (RuntimeError, ValueError) as error:
-        return Reply(error=_explain(str(error), request.source))
+        return Reply(error=_explain(str(error), source))
     if kind == "ERROR":
-        return Reply(error=_explain(str(value), request.source))
-    if request.want == "bool":
+        return Reply(error=_explain(str(value), source))
+    if want == "bool":
         return Reply(value) if isinstance(value, bool) else Reply(error="gave no true or false")
     if value is None:
         return Reply(error="gave no text, number or bool")
@@ -152,18 +164,19 @@ def _evaluate(request: Request) -> Reply:
     return Reply(text)
 
 
-def _variables(request: Request) -> Any:
-    variables = _environment().Activation(
+@lru_cache(maxsize=1)
+def _activation(variables: Variables) -> Any:
+    activation = _environment().Activation(
         {
-            "kubecourier.type": request.type,
-            "object": decode_any_depth(_decode, request.object),
-            "oldObject": decode_any_depth(_decode, request.old_object),
+            "kubecourier.type": variables.type,
+            "object": decode_any_depth(_decode, variables.object),
+            "oldObject": decode_any_depth(_decode, variables.old_object),
         }
     )
     # The library copies a variable whole at its first use. Have that done before the timer
     # starts, or an object could escape a cheap filter by being large.
-    _compile("size([object, oldObject])").eval(variables)
-    return variables
+    _compile("size([object, oldObject])").eval(activation)
+    return activation
 
 
 def _decode(body: bytes) -> Any:
@@ -190,19 +203,30 @@ def _work(stream: BinaryIO) -> None:
     # not count against an expression's time limit.
     _warm_up()
     while True:
-        request = msgspec.msgpack.decode(receive(stream), type=Request)
-        began = time.process_time()
-        try:
-            reply = _check(request.source) if request.want == "type" else _evaluate(request)
-        except MemoryError:
-            os.abort()
-        reply.seconds = time.process_time() - began
-        send(stream, reply)
+        batch = msgspec.msgpack.decode(receive(stream), type=Batch)
+        replies: dict[int, Reply] = {}
+        # In the order of their variables, so that each object is decoded once.
+        for number, (want, source, place) in sorted(
+            enumerate(batch.questions), key=lambda q: q[1][2]
+        ):
+            began = time.process_time()
+            try:
+                reply = (
+                    _check(source)
+                    if want == "type"
+                    else _evaluate(want, source, batch.variables[place])
+                )
+            except MemoryError:
+                os.abort()
+            reply.seconds = time.process_time() - began
+            replies[number] = reply
+        _activation.cache_clear()  # an object must not count against the next one's memory
+        send(stream, [replies[number] for number in sorted(replies)])
 
 
 def _warm_up() -> None:
-    variables = _variables(Request("bool", "", object=b'{"a":[1]}'))
-    _environment().compile("object.all(key, key.matches('a'))").eval(variables)
+    activation = _activation(Variables(object=b'{"a":[1]}'))
+    _environment().compile("object.all(key, key.matches('a'))").eval(activation)
 
 
 def _limit_resources() -> None:
@@ -229,8 +253,7 @@ def main() -> None:
         # other exit may have come between requests or halfway through reading one, so stop.
         if killed_by not in (signal.SIGPROF, signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS):
             return
-        error = "was cut off for its time or memory; simplify it"
-        send(stream, Reply(error=error, cut_off=True, seconds=CPU_SECONDS))
+        send(stream, [])
     _work(stream)
 
 

@@ -1,32 +1,20 @@
 """CEL expressions over `type`, `object` and `oldObject`.
 
-Tenants write them, so they run in a child process that the kernel limits: see `evaluator`. It is
-started by the first expression, and a process that meets none never loads CEL. Calls block.
+Tenants write them, so they run in a child process that the kernel limits: see `evaluator`. The
+calls here block. The services evaluate through `budget`, which does not.
 """
 
-import atexit
-import os
-import signal
-import socket
-import subprocess
-import sys
-import threading
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 
-from kubecourier.cel import evaluator
-from kubecourier.cel.evaluator import Reply, Request
-from kubecourier.schemas.conditions import Reason, TriggerError
+from kubecourier.cel.child import Child
+from kubecourier.cel.evaluator import Reply, Request, Variables, Want
 
 MAX_LENGTH = 4096
-
-# The child limits its own CPU time. This timeout only catches one that was stopped from outside.
-_REPLY_TIMEOUT_SECONDS = 10
+CHILD = Child()
 
 # An object, as JSON or decoded. JSON is cheaper, because the child is sent JSON.
 Object: TypeAlias = bytes | Mapping[str, Any]
@@ -39,23 +27,11 @@ class ExpressionError(Exception):
     """
 
 
-class EvaluatorUnavailable(TriggerError):
-    """The child process failed. The result is unknown, so do not treat this as "no match"."""
-
-    def __init__(self, cause: Exception) -> None:
-        super().__init__(
-            Reason.INTERNAL_ERROR,
-            f"cannot run the process that evaluates CEL ({cause}): check the limits on memory "
-            "and processes, and that cel-expr-python is installed",
-        )
-
-
 class Expression:
     def __init__(self, source: str) -> None:
         if len(source) > MAX_LENGTH:
             raise ExpressionError(f"is longer than {MAX_LENGTH} characters; shorten it")
         self.source = source
-        self.reads_old_object = "oldObject" in source
         self._result_type = _check(source)
 
     def require_bool(self) -> None:
@@ -69,83 +45,20 @@ class Expression:
             raise ExpressionError("must give text; use string(), join() or orValue()")
 
     def test(self, type: str, object: Object, old_object: Object | None) -> bool:
-        return self._evaluate("bool", type, object, old_object) is True
+        return _value(CHILD.ask(request("bool", self.source, type, object, old_object))) is True
 
     def text(self, type: str, object: Object, old_object: Object | None) -> str:
         """Return the result as text. A number or a bool is spelt out."""
-        return str(self._evaluate("text", type, object, old_object))
-
-    def _evaluate(
-        self, want: Literal["bool", "text"], type: str, object: Object, old_object: Object | None
-    ) -> str | bool:
-        old = _json(old_object if self.reads_old_object else None)
-        return _value(_child.ask(Request(want, self.source, type, _json(object), old)))
+        return str(_value(CHILD.ask(request("text", self.source, type, object, old_object))))
 
 
-class _Child:
-    def __init__(self) -> None:
-        self.cpu_seconds = 0.0  # that all requests have taken
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-        self._stream: Any = None
-        atexit.register(self._stop)
-
-    def ask(self, request: Request) -> Reply:
-        # Try twice. A pause of the virtual machine can count as CPU time of a cheap expression, and
-        # the child can be killed from outside. Neither should lose an event.
-        with self._lock:
-            with suppress(EvaluatorUnavailable):
-                reply = self._exchange(request)
-                if not reply.cut_off:
-                    return reply
-            return self._exchange(request)
-
-    def _exchange(self, request: Request) -> Reply:
-        try:
-            if self._process is None:
-                self._start()
-            evaluator.send(self._stream, request)
-            reply = msgspec.msgpack.decode(evaluator.receive(self._stream), type=Reply)
-            self.cpu_seconds += reply.seconds
-            return reply
-        except BaseException as error:
-            self._stop()  # otherwise a late reply would be taken for the next request's
-            if isinstance(error, OSError | EOFError):
-                raise EvaluatorUnavailable(error) from error
-            raise
-
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:  # the stream keeps our end open
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", evaluator.__file__],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,  # the library's own logging may quote an object
-                start_new_session=True,  # it ends when the socket closes, not at a Ctrl-C
-            )
-            ours.settimeout(_REPLY_TIMEOUT_SECONDS)
-            self._stream = ours.makefile("rwb")
-
-    def _stop(self) -> None:
-        process, self._process = self._process, None
-        if process is None:
-            return
-        with suppress(OSError):
-            self._stream.close()
-        try:
-            process.wait(1)
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+def reads_old_object(source: str) -> bool:
+    return "oldObject" in source
 
 
-_child = _Child()
-
-
-def cpu_time() -> float:
-    """Return the CPU time of this thread, and of the expressions that have been evaluated."""
-    return time.thread_time() + _child.cpu_seconds
+def request(want: Want, source: str, type: str, object: Object, old: Object | None) -> Request:
+    old_json = _json(old if reads_old_object(source) else None)
+    return Request(want, source, Variables(type, _json(object), old_json))
 
 
 @lru_cache(maxsize=4096)
@@ -154,7 +67,7 @@ def _check(source: str) -> str | bool:
 
     Errors are raised and so are not cached, which matters if one was only a chance timeout.
     """
-    return _value(_child.ask(Request("type", source)))
+    return _value(CHILD.ask(Request("type", source)))
 
 
 def _value(reply: Reply) -> str | bool:

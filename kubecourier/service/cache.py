@@ -25,6 +25,13 @@ class Cache(Generic[K, V]):
         while self._free_bytes < 0:
             self.take(next(iter(self._entries)))
 
+    def get(self, key: K) -> V | None:
+        """Return a value, which then counts as new."""
+        if key not in self._entries:
+            return None
+        self._entries.move_to_end(key)
+        return self._entries[key][0]
+
     def take(self, key: K) -> V | None:
         """Remove a value, and return it if it was still there."""
         value, size = self._entries.pop(key, (None, 0))

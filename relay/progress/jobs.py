@@ -10,8 +10,9 @@ from kubecourier.broker.log import Log
 from kubecourier.relay.progress.readers import Reader
 from kubecourier.relay.scheduling.lanes import Item
 from kubecourier.relay.scheduling.track import Arrival, Chunk, Payload
+from kubecourier.schemas import deltas
 from kubecourier.schemas.events import Event, EventType
-from kubecourier.schemas.records import Change, Forgotten, Stored
+from kubecourier.schemas.records import Change, Deltas, Forgotten, Stored
 from kubecourier.schemas.state import Cursor, Hole, Job, Letter
 
 
@@ -48,13 +49,17 @@ class Current(Replay):
     def __init__(self, log: Log, cursor: Cursor, job: Job) -> None:
         super().__init__(log, cursor, job)
         self._last_states: dict[str, int] = {}
+        self._deltas: dict[str, bytes] = {}
 
     async def behind(self, holes: list[tuple[Hole, Arrival]]) -> list[Arrival]:
         return []  # an object has only one event here
 
     async def event(self, seq: int, cached: Payload | None, *, old: bool) -> Event | None:
         event = await super().event(seq, cached, old=False)
-        return replace(event, type=EventType.ADDED, origin="list") if event else None
+        if event is None:
+            return None
+        body = deltas.apply(event.body, self._deltas.get(event.key, b""))
+        return replace(event, type=EventType.ADDED, origin="list", body=body)
 
     def _wants(self, record: Stored) -> bool:
         return self._last_states.get(record.key) == record.seq
@@ -63,7 +68,7 @@ class Current(Replay):
         return EventType.ADDED
 
     async def _read(self) -> AsyncGenerator[Chunk, None]:
-        first = max(self._job.first, self._position.seq)
+        first = max(self._job.first, self._cursor.floor - 1)
         async with aclosing(self._log.scan(first, await self._last())) as records:
             async for record in records:
                 match record:
@@ -71,6 +76,9 @@ class Current(Replay):
                         self._last_states.pop(record.key, None)
                     case Stored() if self._matches(record):
                         self._last_states[record.key] = record.seq
+                        self._deltas.pop(record.key, None)
+                    case Deltas():
+                        self._deltas |= {state.key: state.data for state in record.states}
         async with aclosing(super()._read()) as chunks:
             async for chunk in chunks:
                 yield chunk

@@ -11,7 +11,6 @@ from typing import Any
 
 import msgspec
 
-from kubecourier.cel.expressions import EvaluatorUnavailable, Expression, ExpressionError
 from kubecourier.schemas.changes import ABSENT, Difference, changes, without_secret_values
 from kubecourier.schemas.controls import spell_out_controls
 from kubecourier.schemas.events import Event, EventType
@@ -24,12 +23,10 @@ _VERBS = {EventType.ADDED: "added", EventType.MODIFIED: "changed", EventType.DEL
 _BREAK = "\N{ZERO WIDTH SPACE}"
 
 
-def text(event: Event, message: Expression | None) -> str:
-    """Return the trigger's own message. If that fails or is blank, describe the event."""
-    if message is not None:
-        with suppress(ExpressionError, EvaluatorUnavailable):
-            if own := message.text(event.type, event.body, event.old_body).strip():
-                return _inert("\n".join(map(_printable, own.splitlines())))
+def text(event: Event, message: str) -> str:
+    """Return the trigger's own message. If that is blank, describe the event."""
+    if own := message.strip():
+        return _inert("\n".join(map(_printable, own.splitlines())))
     # A message may hold a bare URL on purpose. Here one can only have come from the object.
     return _inert(re.sub(r"(?i)(:(?=//)|www(?=\.))", rf"\1{_BREAK}", _describe(event)))
 

@@ -6,32 +6,31 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw
 
-from kubecourier.cel.expressions import Expression
 from kubecourier.relay.targets import chat
 from kubecourier.schemas.changes import patch
 from kubecourier.schemas.events import Event
-from kubecourier.schemas.triggers import Target
+from kubecourier.schemas.triggers import Format
 
 # What the CloudEvents HTTP binding leaves unencoded in a header: printable ASCII but `"` and `%`.
 _HEADER_SAFE = string.punctuation.replace('"', "").replace("%", "")
 
 
-class Formatter:
-    def __init__(self, target: Target) -> None:
-        self._format = target.format
-        self._message = Expression(target.message) if target.message else None
+def render(
+    format: Format, event: Event, delivery_id: str, message: str = ""
+) -> tuple[bytes, dict[str, str]]:
+    """Return a request's body, and the headers that it needs beside the event's own.
 
-    def render(self, event: Event, delivery_id: str) -> tuple[bytes, dict[str, str]]:
-        """Return a request's body, and the headers that it needs beside the event's own."""
-        match self._format:
-            case "object":
-                return event.body, {}
-            case "change":
-                return _change(event), {}
-            case "cloudevent":
-                return event.body, _cloudevent_headers(event, delivery_id)
-            case "chat":
-                return msgspec.json.encode({"text": chat.text(event, self._message)}), {}
+    `message` is what the trigger's expression of that name gave, if anything.
+    """
+    match format:
+        case "object":
+            return event.body, {}
+        case "change":
+            return _change(event), {}
+        case "cloudevent":
+            return event.body, _cloudevent_headers(event, delivery_id)
+        case "chat":
+            return msgspec.json.encode({"text": chat.text(event, message)}), {}
 
 
 def _change(event: Event) -> bytes:

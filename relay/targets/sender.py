@@ -9,11 +9,11 @@ from itertools import accumulate
 
 from yarl import URL
 
+from kubecourier.cel import expressions
 from kubecourier.cel.budget import CpuBudget
 from kubecourier.relay.scheduling.outcomes import Answer, Outcome
-from kubecourier.relay.targets import answers, http
+from kubecourier.relay.targets import answers, formats, http
 from kubecourier.relay.targets.endpoints import Endpoint, Endpoints
-from kubecourier.relay.targets.formats import Formatter
 from kubecourier.relay.targets.http import Broken, Client, NoConnection, Route
 from kubecourier.relay.targets.signing import Signer
 from kubecourier.schemas.conditions import Problem, Reason
@@ -40,7 +40,6 @@ class Sender:
         self.timeout = timeout
         self._outlets = outlets
         self._namespace = namespace
-        self._formatter = Formatter(target)
         self._cpu_budget = CpuBudget(namespace)
 
     @property
@@ -65,9 +64,20 @@ class Sender:
             headers["X-Courier-Replay"] = replay
         if self.target.format == "object":
             return event.body, headers
-        async with self._cpu_budget.spend():
-            body, more = self._formatter.render(event, _delivery_id(event, replay))
+        format, delivery_id = self.target.format, _delivery_id(event, replay)
+        message = await self.text_of(self.target.message, event) if format == "chat" else None
+        body, more = await self._cpu_budget.run(
+            lambda: formats.render(format, event, delivery_id, message or "")
+        )
         return body, headers | more
+
+    async def text_of(self, source: str, event: Event) -> str | None:
+        """Return what one of the trigger's expressions gives for an event, unless it fails."""
+        if source:
+            request = expressions.request("text", source, event.type, event.body, event.old_body)
+            reply = await self._cpu_budget.evaluate(request)
+            return None if reply.error else str(reply.value)
+        return None
 
     async def post(
         self, event: Event, body: bytes, headers: dict[str, str], start_by: float

@@ -15,11 +15,13 @@ async def test_a_namespaces_costly_triggers_take_turns_and_hold_up_no_other(monk
         await gate.wait()
 
     async def work(trigger, seconds):
-        nonlocal now
-        async with trigger.spend():
+        def spend():
+            nonlocal now
             now += seconds
 
-    monkeypatch.setattr(budget, "cpu_time", lambda: now)
+        await trigger.run(spend)
+
+    monkeypatch.setattr(budget, "time", SimpleNamespace(thread_time=lambda: now))
     monkeypatch.setattr(budget, "asyncio", SimpleNamespace(Lock=asyncio.Lock, sleep=rest))
     costly = [*(CpuBudget("shop") for _ in range(20)), CpuBudget("billing")]
     gate.set()

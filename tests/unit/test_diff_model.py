@@ -93,8 +93,10 @@ class Bridge:
         for step in steps:
             record, body = step, b""
             if isinstance(step, Difference):
-                entry = diff.needs_last_state(step)
-                draft = diff.draft(step, self.log[entry.seq - 1][1] if entry else None)
+                last_state = None
+                if diff.needs_last_state(step):
+                    _, last_state = self.log[self.index.objects[step.seen.key].seq - 1]
+                draft = diff.draft(diff.filter(step, last_state))
                 record, body = draft.record, draft.body
             record.seq = len(self.log) + 1
             self.log.append((record, body))

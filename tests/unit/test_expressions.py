@@ -1,10 +1,12 @@
+import asyncio
 import os
 import signal
 
 import pytest
 
 from kubecourier.cel import expressions
-from kubecourier.cel.expressions import EvaluatorUnavailable, Expression, ExpressionError
+from kubecourier.cel.child import EvaluatorUnavailable
+from kubecourier.cel.expressions import Expression, ExpressionError
 
 OBJECT = {
     "metadata": {"name": "web", "namespace": "shop", "labels": {"example.com/team": "a"}},
@@ -137,14 +139,28 @@ def test_an_object_that_nests_deeply_can_still_be_judged():
 def test_a_killed_evaluator_costs_no_match():
     expression = Expression("type == 'ADDED'")
     assert expression.test("ADDED", {}, None)
-    os.killpg(expressions._child._process.pid, signal.SIGKILL)
+    os.killpg(expressions.CHILD._process.pid, signal.SIGKILL)
     assert expression.test("ADDED", {}, None)
 
 
 def test_an_evaluator_that_cannot_start_is_not_the_expressions_failure(monkeypatch, tmp_path):
     expression = Expression("type == 'ADDED'")
-    expressions._child._stop()
+    expressions.CHILD._stop()
     monkeypatch.setattr("sys.executable", str(tmp_path / "missing"))
     with pytest.raises(EvaluatorUnavailable, match="cannot run the process"):
         expression.test("ADDED", {}, None)
     assert not issubclass(EvaluatorUnavailable, ExpressionError)
+
+
+async def test_a_costly_expression_fails_no_other_of_its_batch():
+    costly = "['aaaaaaaa']" + ".map(a, a+a+a+a+a+a+a+a)" * 12 + "[0].contains('b')"
+    asked = [("object.n == 1", 1), ("object.n == 1", 2), (costly, 1), ("object.n > 1", 1)]
+    for questions, expected in (
+        (asked, [True, False, "", False]),
+        (asked[:2] * 40, [True, False] * 40),
+    ):
+        requests = [
+            expressions.request("bool", text, "ADDED", {"n": n}, None) for text, n in questions
+        ]
+        replies = await asyncio.gather(*map(expressions.CHILD.ask_soon, requests))
+        assert [reply.value for reply in replies] == expected

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from kubecourier.bridge.filters import Filters
-from kubecourier.cel.expressions import ExpressionError
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.triggers import Filter
 
@@ -93,9 +92,7 @@ def test_on_change_judges_only_modified(type):
     assert filters(on_change=("spec",)).drops(type, body(spec=1), body(spec=1)) is None
 
 
-def test_when_comes_last():
-    chain = filters(events=(MODIFIED,), on_change=("spec",), when="object.missing")
+def test_events_come_before_on_change():
+    chain = filters(events=(MODIFIED,), on_change=("spec",))
     assert chain.drops(ADDED, body(spec=1), None) == "events"
     assert chain.drops(MODIFIED, body(spec=1), body(spec=1)) == "onChange"
-    with pytest.raises(ExpressionError):
-        chain.drops(MODIFIED, body(spec=2), body(spec=1))

@@ -1,5 +1,6 @@
 import json
 import re
+from contextlib import suppress
 
 import jsonpatch
 import pytest
@@ -8,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from kubecourier.relay.targets import chat
-from kubecourier.relay.targets.formats import Formatter
+from kubecourier.cel.expressions import Expression, ExpressionError
+from kubecourier.relay.targets import chat, formats
 from kubecourier.schemas.events import Event, EventType
-from kubecourier.schemas.triggers import Target
 
 ADDED, MODIFIED, DELETED = EventType
 
@@ -24,7 +24,10 @@ def event(new, old=None, type=MODIFIED, **fields):
 
 
 def render(format, event, message=""):
-    return Formatter(Target(endpoint="e", format=format, message=message)).render(event, "e-7-r1")
+    text = ""
+    with suppress(ExpressionError):
+        text = message and Expression(message).text(event.type, event.body, event.old_body)
+    return formats.render(format, event, "e-7-r1", text)
 
 
 def said(event, message=""):

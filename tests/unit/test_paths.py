@@ -33,7 +33,7 @@ def draft(body, **spec):
     resource = Resource(api_version="v1", plural="secrets", kind="Secret", namespaced=True)
     diff = Diff(Index(), watchtrigger.parse(manifest), resource, Birth("", ""))
     seen = Seen("ADDED", "shop/a", "uid", "1", "", body, False)
-    return diff.draft(Difference(EventType.ADDED, seen), None)
+    return diff.draft(diff.filter(Difference(EventType.ADDED, seen), None))
 
 
 @pytest.mark.parametrize(
