@@ -107,6 +107,19 @@ class Claim(Struct, frozen=True, array_like=True, gc=False):
     until: float
 
 
+class Layer(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The entries of a large `Progress` that differ from the layers below. None removes one."""
+
+    below: int = 0  # the next layer's sequence in the bucket; 0 in the bottom layer
+    holes: dict[str, Hole | None] = {}  # by "<job>/<seq>", where live events have no job
+    cooldowns: dict[str, Claim | None] = {}
+    held: dict[int, Held | None] = {}  # by sequence
+
+    @property
+    def size(self) -> int:
+        return len(self.holes) + len(self.cooldowns) + len(self.held)
+
+
 class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How far the relay has come. Writing it with compare-and-set is also the relay's lease."""
 
@@ -117,6 +130,9 @@ class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cooldowns: dict[str, Claim] = {}
     held: tuple[Held, ...] = ()  # details of the oldest few failing objects
     failing: int = 0  # how many objects are failing in all
+    # Set only in a stored record of format 2, which keeps its holes, cooldowns and held objects in
+    # layers. Reading the record puts them back into the fields above.
+    top: Layer | None = None
 
 
 class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):

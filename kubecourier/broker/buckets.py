@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 
 from kubecourier.broker.client import Broker
 from kubecourier.broker.errors import BrokerError, Conflict, StreamMissing
+from kubecourier.broker.progress import ProgressStore
 from kubecourier.broker.stream import Stream, StreamInfo
 from kubecourier.schemas import versions
 from kubecourier.schemas.state import Control, Progress, Report, TriggerRecord
@@ -37,6 +38,9 @@ class Bucket(Stream):
     async def check(self) -> None:
         """Raise unless the bucket exists, in a format that this release reads."""
         self._check(await self.info())
+
+    async def remove(self, seq: int) -> None:
+        await self._remove(seq)
 
     def _check(self, info: StreamInfo) -> None:
         try:
@@ -97,13 +101,26 @@ class Table(Generic[T]):
         return f"{self.bucket.subject}.{self.name}.{token(uid)}"
 
 
+class ProgressTable(Table[Progress]):
+    """Gives and takes a whole `Progress`, although a large one is stored as several messages."""
+
+    async def get(self, uid: str) -> tuple[Progress | None, int]:
+        return await ProgressStore(self.bucket, uid).read()
+
+    async def put(self, uid: str, value: Progress | None, revision: int) -> int:
+        return await ProgressStore(self.bucket, uid).write(value, revision)
+
+    async def erase(self, uid: str) -> None:
+        await ProgressStore(self.bucket, uid).erase()
+
+
 class Tables:
     def __init__(self, broker: Broker) -> None:
         self.catalog = Bucket(broker, CATALOG)
         self.triggers = Table(self.catalog, "trigger", TriggerRecord)
         self.controls = Table(self.catalog, "control", Control)
         self.reports = Table(self.catalog, "report", Report)
-        self.progress = Table(Bucket(broker, PROGRESS), "progress", Progress)
+        self.progress = ProgressTable(Bucket(broker, PROGRESS), "progress", Progress)
 
     async def create(self, replicas: int) -> None:
         with suppress(StreamMissing):

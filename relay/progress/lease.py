@@ -14,6 +14,7 @@ from kubecourier.broker.buckets import Table
 from kubecourier.broker.errors import BrokerError, Conflict, StreamMissing
 from kubecourier.broker.log import Log
 from kubecourier.broker.members import Members
+from kubecourier.broker.progress import ProgressStore
 from kubecourier.relay.progress.failures import CommitFailures
 from kubecourier.schemas.state import Progress
 
@@ -30,6 +31,7 @@ class Lease:
         self._table = table
         self._log = log
         self._uid = log.info.trigger.uid
+        self._store = ProgressStore(table.bucket, self._uid)
         self._me = me
         self._failures = failures
         self._revision = 0
@@ -75,7 +77,7 @@ class Lease:
 
     async def _read(self) -> tuple[Progress | None, int]:
         try:
-            return await self._table.get(self._uid)
+            return await self._store.read()
         except StreamMissing:  # someone has deleted it
             await self._table.bucket.create(self._log.replicas)
             return None, 0
@@ -83,7 +85,7 @@ class Lease:
     async def _write(self, progress: Progress) -> None:
         began = time.monotonic()
         try:
-            self._revision = await self._table.put(self._uid, progress, self._revision)
+            self._revision = await self._store.write(progress, self._revision)
         except BrokerError as error:
             if self._table.bucket.broker.connected and not isinstance(error, Conflict):
                 self._failures.failed(self._uid, error)

@@ -5,10 +5,11 @@ that event, but cannot let another through.
 """
 
 from hashlib import blake2b
+from itertools import takewhile
 
 from kubecourier.schemas.state import Claim
 
-# They are stored with every commit. Beyond this the oldest claims end early.
+# All of them must fit into one message. Beyond this the oldest claims end early.
 MAX_KEYS = 10_000
 # A claim is made this much longer than its period, for the time until its request starts.
 LEAD = 2.0
@@ -16,7 +17,9 @@ LEAD = 2.0
 
 class Cooldowns:
     def __init__(self, claims: dict[str, Claim]) -> None:
-        self._claims = dict(claims)  # the one that ends first comes first
+        # The one that ends first comes first, give or take LEAD.
+        self._claims = dict(sorted(claims.items(), key=lambda item: item[1].until))
+        self._last_end = max((claim.until for claim in claims.values()), default=0.0)
 
     def claim(self, key: str, seq: int, replaces: int, period: float, now: float) -> bool:
         """Return whether an event may be sent. It inherits the claim of one that it `replaces`."""
@@ -26,6 +29,7 @@ class Cooldowns:
             return False
         self._claims.pop(key, None)
         self._claims[key] = Claim(seq, now + period)
+        self._last_end = max(self._last_end, now + period)
         if len(self._claims) > MAX_KEYS:
             del self._claims[next(iter(self._claims))]
         return True
@@ -36,13 +40,17 @@ class Cooldowns:
 
     def current(self, period: float, now: float) -> dict[str, Claim]:
         """Return the claims to store. A period that has been shortened applies to them too."""
+        if not period:
+            self._claims.clear()
         latest = now + period + LEAD
-        self._claims = {
-            key: claim if claim.until <= latest else Claim(claim.seq, latest)
-            for key, claim in self._claims.items()
-            if period and claim.until > now
-        }
-        return self._claims
+        if self._last_end > latest:
+            self._last_end = latest
+            for key, claim in self._claims.items():
+                self._claims[key] = Claim(claim.seq, min(claim.until, latest))
+        # This runs for every commit, so it looks no further than the first running claim.
+        for key in list(takewhile(lambda key: self._claims[key].until <= now, self._claims)):
+            del self._claims[key]
+        return self._claims.copy()
 
 
 def _hashed(key: str) -> str:

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from kubecourier.broker.progress import SPLIT_AT
+from tests.support import eventually
+
 FIRST_RELEASE = "c0cba01"
 
 
@@ -49,3 +52,33 @@ async def test_each_service_can_be_upgraded_and_rolled_back_by_itself(
     await objects.delete("kept")
     await trigger.got_everything()
     assert len(courier.api.received(objects.is_list)) == 1
+
+
+async def test_a_split_progress_is_refused_and_can_be_rolled_back_once_it_is_small(
+    released, own_courier, start_service, objects
+):
+    courier = await own_courier("--retention", "2s", bridge_checkout=released)
+    trigger = await courier.watch(objects, behaviour=503)
+    await objects.create_many(SPLIT_AT)
+
+    async def failing():
+        return (await trigger.progress()).failing == SPLIT_AT
+
+    await eventually(failing)
+    # The released bridge meets the record when it wants to trim, and leaves the log as it is.
+    await trigger.shows("NewerFormat")
+    floor = (await trigger.progress()).live.floor
+    assert (await (await trigger.log()).state()).first_seq <= floor
+
+    await courier.relay.stop()
+    old_relay = await start_service(courier.new_relay(checkout=released))
+    await trigger.shows("NewerFormat", "Delivering")
+    await old_relay.stop()
+
+    trigger.behave(200)
+    await courier.relay.start()
+    await trigger.has_waiting(0)
+    await courier.relay.stop()
+    await old_relay.start()
+    await objects.edit("object-0000")
+    await trigger.got_everything()

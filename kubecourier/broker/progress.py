@@ -1,0 +1,158 @@
+"""Reads and writes one trigger's progress, so that a commit stays small however large that is.
+
+A small progress is one record, in format 1. A large one is a record in format 2 with only the
+latest changes, on a stack of layers (see `schemas/layers.py`). Each layer is a message of its own,
+and is less than half the size of the one below it. So the stack stays low, and a change is
+rewritten only about once for each layer on its way down.
+
+These rules keep a record whole, wherever a relay is killed or frozen:
+
+1. A layer is never overwritten, and is stored before the record that rests on it.
+2. A writer uses only the layers of the record that it replaces, and one that it has just stored.
+3. A layer is removed only once a later record, which does not rest on it, is stored.
+"""
+
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from kubecourier.broker.errors import BrokerError, Conflict
+from kubecourier.schemas import layers, versions
+from kubecourier.schemas.state import Layer, Progress
+from kubecourier.schemas.subjects import token
+
+if TYPE_CHECKING:
+    from kubecourier.broker.buckets import Bucket
+
+LAYERED_FORMAT = 2
+# A progress is split when it has this many holes and cooldowns, which is more than a healthy
+# trigger has at the default concurrency. It is joined below half of that, so that it does not flap.
+SPLIT_AT = 64
+JOIN_BELOW = SPLIT_AT // 2
+# Changes move to a layer once records have carried this many, which costs about as much as a layer.
+MAX_CARRIED = 24
+READ_ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class _Written:
+    """What a writer knows about the record that it stored last."""
+
+    revision: int = -1
+    entries: Layer = field(default_factory=Layer)  # all of them, if the record is split
+    top: Layer = field(default_factory=Layer)
+    stack: dict[int, Layer] = field(default_factory=dict)  # by sequence, from the bottom up
+    carried: int = 0  # changes in all the records since the last layer was stored
+
+
+class _LayerMissing(Exception):
+    def __init__(self, seq: int) -> None:
+        self.seq = seq
+
+
+class ProgressStore:
+    """Keep one for as long as you write: its first write has to store the whole progress."""
+
+    def __init__(self, bucket: "Bucket", uid: str) -> None:
+        self._bucket = bucket
+        self._subject = f"{bucket.subject}.progress.{token(uid)}"
+        self._layer_prefix = f"{bucket.subject}.layer.{token(uid)}."
+        self._what = f"the progress record of trigger {uid}"
+        self._last = _Written()
+        self._tidy = False  # whether no unused layer can be left, by a crash or a failed write
+
+    async def read(self) -> tuple[Progress | None, int]:
+        """Return the whole progress, or None if there is none, and the revision for `write`."""
+        missing = 0
+        for _ in range(READ_ATTEMPTS):
+            message = await self._bucket.get(last_by_subj=self._subject)
+            if message is None:
+                return None, 0
+            try:
+                record = versions.decode(message.data, Progress, self._what)
+            except versions.Damaged:
+                return None, message.seq
+            if record.top is None:
+                return record, message.seq
+            try:
+                return layers.join(record, await self._read_stack(record.top)), message.seq
+            except _LayerMissing as error:
+                # Usually the relay has just replaced the layer. If the record still needs it when
+                # it is read again, it is lost. Starting over repeats events, and loses none.
+                if error.seq == missing:
+                    return Progress(log=record.log, owner=record.owner), message.seq
+                missing = error.seq
+        raise Conflict(f"{self._what} keeps changing")
+
+    async def write(self, progress: Progress | None, revision: int) -> int:
+        """Return the new revision, or raise Conflict if the record is no longer at `revision`."""
+        last = self._last if self._last.revision == revision else _Written()
+        was_tidy, self._tidy = self._tidy and last is self._last, False
+        if progress and layers.count_entries(progress) >= (JOIN_BELOW if last.stack else SPLIT_AT):
+            written = await self._write_split(progress, revision, last)
+        else:
+            data = versions.encode(progress) if progress else b""
+            written = _Written(await self._write_record(data, revision))
+        self._last = written
+        with suppress(BrokerError):  # the progress is stored, and the next write tidies up
+            known = list(last.stack) if was_tidy else await self._layers_before(written.revision)
+            for seq in known:
+                if seq not in written.stack:
+                    await self._bucket.remove(seq)
+            self._tidy = True
+        return written.revision
+
+    async def erase(self) -> None:
+        await self._bucket.remove_subjects(self._subject)
+        await self._bucket.remove_subjects(f"{self._layer_prefix}*")
+
+    async def _read_stack(self, top: Layer) -> list[Layer]:
+        stack = [top]
+        while seq := stack[0].below:
+            message = await self._bucket.get(seq=seq)
+            if message is None or not message.subject.startswith(self._layer_prefix):
+                raise _LayerMissing(seq)
+            try:
+                stack.insert(0, versions.decode(message.data, Layer, self._what))
+            except versions.Damaged:
+                raise _LayerMissing(seq) from None
+        return stack
+
+    async def _write_split(self, progress: Progress, revision: int, last: _Written) -> _Written:
+        record, entries = layers.split(progress)
+        stack = last.stack
+        top = layers.merge([last.top, layers.changes(last.entries, entries)], list(stack.values()))
+        carried = last.carried + top.size
+        if carried >= MAX_CARRIED or not stack:
+            stack, top, carried = await self._push(top, stack), Layer(), 0
+        record = replace(record, top=replace(top, below=max(stack)))
+        revision = await self._write_record(versions.encode(record, LAYERED_FORMAT), revision)
+        return _Written(revision, entries, top, stack, carried)
+
+    async def _push(self, layer: Layer, stack: dict[int, Layer]) -> dict[int, Layer]:
+        """Store a layer, merged with those that are not much larger, and return the new stack."""
+        stack = dict(stack)
+        while stack and stack[max(stack)].size <= 2 * layer.size:
+            _, lower = stack.popitem()
+            layer = layers.merge([lower, layer], list(stack.values()))
+        data = versions.encode(replace(layer, below=max(stack, default=0)), LAYERED_FORMAT)
+        seq = await self._bucket.broker.store(self._layer_prefix + secrets.token_hex(8), data)
+        return stack | {seq: layer}
+
+    async def _write_record(self, data: bytes, revision: int) -> int:
+        headers = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
+        return await self._bucket.broker.store(self._subject, data, headers)
+
+    async def _layers_before(self, revision: int) -> list[int]:
+        """Later layers are left out, since they may belong to a relay that has taken over."""
+        found: list[int] = []
+        start = 1
+        while True:
+            message = await self._bucket.get(seq=start, next_by_subj=f"{self._layer_prefix}*")
+            if message is None or message.seq > revision:
+                return found
+            found.append(message.seq)
+            start = message.seq + 1

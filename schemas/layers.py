@@ -1,0 +1,97 @@
+"""Splits a large `Progress` into a small record and layers, and joins them again. No I/O.
+
+The entries of a progress are its holes, cooldowns and held objects. The bottom layer has all of
+them as they once were. Each layer above has only what has changed since the one below it.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from kubecourier.schemas.state import Cursor, Hole, Layer, Progress
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_LIVE = ""  # stands for a job's id in the key of a live event's hole
+
+
+def count_entries(progress: Progress) -> int:
+    cursors = (progress.live, *progress.jobs.values())
+    return len(progress.cooldowns) + sum(len(cursor.holes) for cursor in cursors)
+
+
+def split(progress: Progress) -> tuple[Progress, Layer]:
+    """Return the progress without its entries, and a layer with all of them."""
+    cursors = {_LIVE: progress.live, **progress.jobs}
+    entries = Layer(
+        holes={f"{id}/{hole.seq}": hole for id, each in cursors.items() for hole in each.holes},
+        cooldowns=dict(progress.cooldowns),
+        held={held.seq: held for held in progress.held},
+    )
+    jobs = {id: replace(cursor, holes=()) for id, cursor in progress.jobs.items()}
+    live = replace(progress.live, holes=())
+    return replace(progress, live=live, jobs=jobs, cooldowns={}, held=()), entries
+
+
+def join(record: Progress, layers: Sequence[Layer]) -> Progress:
+    """Give a record the entries of its layers, which are listed from the bottom up."""
+    entries = merge(layers, below=())
+    holes: dict[str, list[Hole]] = {}
+    for key, hole in entries.holes.items():
+        if hole:
+            holes.setdefault(key.rpartition("/")[0], []).append(hole)
+
+    def with_holes(id: str, cursor: Cursor) -> Cursor:
+        return replace(cursor, holes=tuple(sorted(holes.get(id, ()), key=lambda hole: hole.seq)))
+
+    return replace(
+        record,
+        live=with_holes(_LIVE, record.live),
+        jobs={id: with_holes(id, cursor) for id, cursor in record.jobs.items()},
+        cooldowns={key: claim for key, claim in entries.cooldowns.items() if claim},
+        held=tuple(held for _, held in sorted(entries.held.items()) if held),
+        top=None,
+    )
+
+
+def changes(old: Layer, new: Layer) -> Layer:
+    """Return the layer that turns the entries `old` into the entries `new`."""
+    return Layer(
+        holes=_changes(old.holes, new.holes),
+        cooldowns=_changes(old.cooldowns, new.cooldowns),
+        held=_changes(old.held, new.held),
+    )
+
+
+def merge(layers: Sequence[Layer], below: Sequence[Layer]) -> Layer:
+    """Return one layer that has the same effect as `layers` when it lies on those `below`."""
+    return Layer(
+        holes=_merge([each.holes for each in layers], [each.holes for each in below]),
+        cooldowns=_merge([each.cooldowns for each in layers], [each.cooldowns for each in below]),
+        held=_merge([each.held for each in layers], [each.held for each in below]),
+    )
+
+
+def _changes(old: Mapping[K, V | None], new: Mapping[K, V | None]) -> dict[K, V | None]:
+    changed = {key: value for key, value in new.items() if old.get(key) != value}
+    added = sum(key not in old for key in changed)
+    # The oldest entries go first, so knowing how many have gone usually ends the search early.
+    gone = islice((key for key in old if key not in new), len(old) + added - len(new))
+    return changed | dict.fromkeys(gone)
+
+
+def _merge(
+    layers: Sequence[Mapping[K, V | None]], below: Sequence[Mapping[K, V | None]]
+) -> dict[K, V | None]:
+    merged: dict[K, V | None] = {}
+    for layer in layers:
+        merged.update(layer)
+    # A removal has to be kept only while a lower layer still has the entry.
+    return {
+        key: value
+        for key, value in merged.items()
+        if value is not None or any(lower.get(key) is not None for lower in below)
+    }

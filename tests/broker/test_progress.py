@@ -1,0 +1,155 @@
+"""A large progress is stored in layers, and is read whole wherever its writer is interrupted."""
+
+import json
+import random
+from contextlib import suppress
+
+import pytest
+from msgspec.structs import replace
+
+from kubecourier.broker.buckets import Tables
+from kubecourier.broker.errors import BrokerError, Conflict
+from kubecourier.broker.progress import JOIN_BELOW, SPLIT_AT, ProgressStore
+from kubecourier.schemas.conditions import Problem
+from kubecourier.schemas.state import Claim, Cursor, Held, Hole, Progress
+
+
+@pytest.fixture
+async def table(broker):
+    tables = Tables(broker)
+    await tables.create(1)
+    return tables.progress
+
+
+def with_keys(count, first=0):
+    claims = {f"{seq:016x}": Claim(seq, 1e9 + seq) for seq in range(first, first + count)}
+    return Progress(log="1", owner="me", cooldowns=claims)
+
+
+def history(rng):
+    """Yields a progress that changes a little at a time, and now and then a lot."""
+    tables = live, job, claims = {}, {}, {}
+    while True:
+        for _ in range(rng.choice([0, 1, 1, 2, 3, 5, 100])):
+            rng.choice(tables)[rng.randrange(1, 150)] = rng.randrange(9)
+        for entries in tables:
+            count = len(entries) if rng.random() < 0.1 else min(len(entries), rng.randrange(3))
+            for seq in rng.sample(sorted(entries), count):
+                del entries[seq]
+        holes = [tuple(Hole(*each) for each in sorted(cursor.items())) for cursor in (live, job)]
+        yield Progress(
+            log="1",
+            live=Cursor(holes=holes[0], finished=rng.randrange(1000)),
+            jobs={"a/job": Cursor(holes=holes[1])} if job else {},
+            cooldowns={str(key): Claim(key, until) for key, until in claims.items()},
+            held=tuple(Held("k", h.seq, 1, h.attempts, Problem("R", "m")) for h in holes[0][:20]),
+        )
+
+
+def link(broker, before, after):
+    """The same connection, with a coroutine to run before and after each request."""
+
+    def wrap(call):
+        async def request(*args):
+            await before()
+            result = await call(*args)
+            await after()
+            return result
+
+        return request
+
+    other = type(broker).__new__(type(broker))
+    vars(other).update(vars(broker), api=wrap(broker.api), store=wrap(broker.store))
+    return Tables(other).progress.bucket
+
+
+async def nothing():
+    pass
+
+
+async def stored_format(table):
+    message = await table.bucket.get(last_by_subj=f"{table.bucket.subject}.progress.a")
+    return json.loads(message.data)["format"]
+
+
+async def messages(table):
+    return (await table.bucket.info()).state.messages
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_a_reader_gets_the_last_stored_progress_wherever_a_write_ends(broker, table, seed):
+    rng = random.Random(seed)
+
+    async def sometimes_fail():
+        if rng.random() < 0.05:
+            raise BrokerError("the request or its answer was lost")
+
+    bucket = link(broker, sometimes_fail, sometimes_fail)
+    writer, stored, revision, formats = ProgressStore(bucket, "a"), None, 0, set()
+    for _, progress in zip(range(200), history(rng), strict=False):
+        confirmed = None
+        with suppress(BrokerError):
+            confirmed = await writer.write(progress, revision)
+        found, latest = await table.get("a")
+        assert confirmed in (None, latest)
+        assert found == (stored if latest == revision else progress)
+        stored, revision = found, latest
+        if confirmed:
+            formats.add(await stored_format(table))
+        elif rng.random() < 0.5:  # it was a crash
+            writer = ProgressStore(bucket, "a")
+    assert formats == {1, 2}
+    await table.put("a", Progress(log="1"), revision)
+    assert await messages(table) == 1
+
+
+@pytest.mark.parametrize("requests", range(4))
+async def test_a_frozen_writer_does_no_harm_to_the_one_that_took_over(broker, table, requests):
+    revision = await table.put("a", with_keys(100), 0)
+    made = 0
+
+    async def freeze():
+        nonlocal made
+        if made == requests:
+            await table.update("a", lambda _: with_keys(100, first=500))
+        made += 1
+
+    with suppress(Conflict):
+        await ProgressStore(link(broker, freeze, nothing), "a").write(with_keys(200), revision)
+    assert (await table.get("a"))[0] == with_keys(100, first=500)
+
+
+async def test_a_reader_starts_again_if_a_layer_is_replaced_under_it(broker, table):
+    revisions = [await table.put("a", with_keys(100), 0)]
+
+    async def overtake():
+        if len(revisions) < 6:
+            revisions.append(await table.put("a", with_keys(100 + len(revisions)), revisions[-1]))
+
+    found = await ProgressStore(link(broker, nothing, overtake), "a").read()
+    assert found == (with_keys(105), revisions[-1])
+
+
+async def test_format_2_is_used_only_while_the_progress_is_large(table):
+    writer, revision = ProgressStore(table.bucket, "a"), 0
+    for count, format in ((SPLIT_AT - 1, 1), (SPLIT_AT, 2), (JOIN_BELOW, 2), (JOIN_BELOW - 1, 1)):
+        revision = await writer.write(with_keys(count), revision)
+        assert await stored_format(table) == format
+    assert await messages(table) == 1
+
+
+async def test_layers_stay_few_and_are_erased_with_their_record(table):
+    writer, revision = ProgressStore(table.bucket, "a"), 0
+    for first in range(0, 1500, 10):
+        revision = await writer.write(with_keys(500, first), revision)
+        assert await messages(table) <= 8
+    await table.put("b", with_keys(100), 0)
+    await table.erase("a")
+    assert await messages(table) == 2
+    assert (await table.get("b"))[0] == with_keys(100)
+
+
+async def test_a_lost_layer_starts_delivery_over_and_keeps_the_lease(table):
+    revision = await table.put("a", replace(with_keys(100), live=Cursor(finished=7)), 0)
+    await table.bucket.remove_subjects(f"{table.bucket.subject}.layer.>")
+    assert await table.get("a") == (Progress(log="1", owner="me"), revision)
