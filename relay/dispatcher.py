@@ -277,7 +277,7 @@ class Dispatcher:
                 self._committer.schedule(now + GROUP)
         if self._committer.due_at <= now:
             self._committer.begin()
-            self._spawn(self._commit(self._propose()))
+            self._spawn(self._commit(self._propose(), self._cooldowns.take_changed()))
         return self._committer.due_at
 
     def _propose(self) -> Progress:
@@ -338,8 +338,8 @@ class Dispatcher:
         self._sending.discard(asyncio.current_task())
         self._post(sent)
 
-    async def _commit(self, progress: Progress) -> None:
-        self._post(_Committed(await self._committer.store(progress)))
+    async def _commit(self, progress: Progress, changed_keys: set[str] | None) -> None:
+        self._post(_Committed(await self._committer.store(progress, changed_keys)))
 
     async def _read(self, feed: _Feed) -> None:
         async def recover() -> None:

@@ -4,13 +4,12 @@ The entries of a progress are its holes, cooldowns and held objects. The bottom 
 them as they once were. Each layer above has only what has changed since the one below it.
 """
 
-from collections.abc import Mapping, Sequence
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
-from kubecourier.schemas.state import Cursor, Hole, Layer, Progress
+from kubecourier.schemas.state import Claim, Cursor, Hole, Layer, Progress
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -28,7 +27,7 @@ def split(progress: Progress) -> tuple[Progress, Layer]:
     cursors = {_LIVE: progress.live, **progress.jobs}
     entries = Layer(
         holes={f"{id}/{hole.seq}": hole for id, each in cursors.items() for hole in each.holes},
-        cooldowns=dict(progress.cooldowns),
+        cooldowns=cast("dict[str, Claim | None]", progress.cooldowns),
         held={held.seq: held for held in progress.held},
     )
     jobs = {id: replace(cursor, holes=()) for id, cursor in progress.jobs.items()}
@@ -57,11 +56,18 @@ def join(record: Progress, layers: Sequence[Layer]) -> Progress:
     )
 
 
-def changes(old: Layer, new: Layer) -> Layer:
-    """Return the layer that turns the entries `old` into the entries `new`."""
+def changes(old: Layer, new: Layer, changed_keys: Collection[str] | None) -> Layer:
+    """Return the layer that turns the entries `old` into the entries `new`.
+
+    If `changed_keys` is given, only the cooldowns of those keys are looked at.
+    """
+    if changed_keys is None:
+        cooldowns = _changes(old.cooldowns, new.cooldowns)
+    else:
+        cooldowns = {key: new.cooldowns.get(key) for key in changed_keys}
     return Layer(
         holes=_changes(old.holes, new.holes),
-        cooldowns=_changes(old.cooldowns, new.cooldowns),
+        cooldowns=cooldowns,
         held=_changes(old.held, new.held),
     )
 
@@ -77,10 +83,7 @@ def merge(layers: Sequence[Layer], below: Sequence[Layer]) -> Layer:
 
 def _changes(old: Mapping[K, V | None], new: Mapping[K, V | None]) -> dict[K, V | None]:
     changed = {key: value for key, value in new.items() if old.get(key) != value}
-    added = sum(key not in old for key in changed)
-    # The oldest entries go first, so knowing how many have gone usually ends the search early.
-    gone = islice((key for key in old if key not in new), len(old) + added - len(new))
-    return changed | dict.fromkeys(gone)
+    return changed | dict.fromkeys(old.keys() - new.keys())
 
 
 def _merge(

@@ -110,7 +110,7 @@ class Claim(Struct, frozen=True, array_like=True, gc=False):
 class Layer(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The entries of a large `Progress` that differ from the layers below. None removes one."""
 
-    below: int = 0  # the next layer's sequence in the bucket; 0 in the bottom layer
+    below: str = ""  # the name of the next layer; empty in the bottom one
     holes: dict[str, Hole | None] = {}  # by "<job>/<seq>", where live events have no job
     cooldowns: dict[str, Claim | None] = {}
     held: dict[int, Held | None] = {}  # by sequence

@@ -13,6 +13,7 @@ These rules keep a record whole, wherever a relay is killed or frozen:
 """
 
 import secrets
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -38,19 +39,26 @@ READ_ATTEMPTS = 20
 
 
 @dataclass(frozen=True)
+class _StoredLayer:
+    name: str  # the end of its subject
+    seq: int
+    layer: Layer
+
+
+@dataclass(frozen=True)
 class _Written:
     """What a writer knows about the record that it stored last."""
 
     revision: int = -1
     entries: Layer = field(default_factory=Layer)  # all of them, if the record is split
     top: Layer = field(default_factory=Layer)
-    stack: dict[int, Layer] = field(default_factory=dict)  # by sequence, from the bottom up
+    stack: list[_StoredLayer] = field(default_factory=list)  # from the bottom up
     carried: int = 0  # changes in all the records since the last layer was stored
 
 
 class _LayerMissing(Exception):
-    def __init__(self, seq: int) -> None:
-        self.seq = seq
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 class ProgressStore:
@@ -66,7 +74,7 @@ class ProgressStore:
 
     async def read(self) -> tuple[Progress | None, int]:
         """Return the whole progress, or None if there is none, and the revision for `write`."""
-        missing = 0
+        missing = None
         for _ in range(READ_ATTEMPTS):
             message = await self._bucket.get(last_by_subj=self._subject)
             if message is None:
@@ -82,26 +90,36 @@ class ProgressStore:
             except _LayerMissing as error:
                 # Usually the relay has just replaced the layer. If the record still needs it when
                 # it is read again, it is lost. Starting over repeats events, and loses none.
-                if error.seq == missing:
+                if error.name == missing:
                     return Progress(log=record.log, owner=record.owner), message.seq
-                missing = error.seq
+                missing = error.name
         raise Conflict(f"{self._what} keeps changing")
 
-    async def write(self, progress: Progress | None, revision: int) -> int:
-        """Return the new revision, or raise Conflict if the record is no longer at `revision`."""
+    async def write(
+        self, progress: Progress | None, revision: int, changed_keys: Collection[str] | None = None
+    ) -> int:
+        """Return the new revision, or raise Conflict if the record is no longer at `revision`.
+
+        `changed_keys` are the cooldown keys that have changed since the previous call, if they are
+        known. They save comparing all the others. Do not change `progress` afterwards.
+        """
         last = self._last if self._last.revision == revision else _Written()
         was_tidy, self._tidy = self._tidy and last is self._last, False
+        if not was_tidy:  # the changes of the previous call may not be stored
+            changed_keys = None
         if progress and layers.count_entries(progress) >= (JOIN_BELOW if last.stack else SPLIT_AT):
-            written = await self._write_split(progress, revision, last)
+            written = await self._write_split(progress, revision, last, changed_keys)
         else:
             data = versions.encode(progress) if progress else b""
             written = _Written(await self._write_record(data, revision))
         self._last = written
         with suppress(BrokerError):  # the progress is stored, and the next write tidies up
-            known = list(last.stack) if was_tidy else await self._layers_before(written.revision)
-            for seq in known:
-                if seq not in written.stack:
-                    await self._bucket.remove(seq)
+            if was_tidy:
+                known = {each.seq for each in last.stack}
+            else:
+                known = await self._layers_before(written.revision)
+            for seq in known - {each.seq for each in written.stack}:
+                await self._bucket.remove(seq)
             self._tidy = True
         return written.revision
 
@@ -111,48 +129,52 @@ class ProgressStore:
 
     async def _read_stack(self, top: Layer) -> list[Layer]:
         stack = [top]
-        while seq := stack[0].below:
-            message = await self._bucket.get(seq=seq)
-            if message is None or not message.subject.startswith(self._layer_prefix):
-                raise _LayerMissing(seq)
+        while name := stack[0].below:
+            message = await self._bucket.get(last_by_subj=self._layer_prefix + name)
+            if message is None:
+                raise _LayerMissing(name)
             try:
                 stack.insert(0, versions.decode(message.data, Layer, self._what))
             except versions.Damaged:
-                raise _LayerMissing(seq) from None
+                raise _LayerMissing(name) from None
         return stack
 
-    async def _write_split(self, progress: Progress, revision: int, last: _Written) -> _Written:
+    async def _write_split(
+        self, progress: Progress, revision: int, last: _Written, keys: Collection[str] | None
+    ) -> _Written:
         record, entries = layers.split(progress)
         stack = last.stack
-        top = layers.merge([last.top, layers.changes(last.entries, entries)], list(stack.values()))
+        changes = layers.changes(last.entries, entries, keys if stack else None)
+        top = layers.merge([last.top, changes], [each.layer for each in stack])
         carried = last.carried + top.size
         if carried >= MAX_CARRIED or not stack:
             stack, top, carried = await self._push(top, stack), Layer(), 0
-        record = replace(record, top=replace(top, below=max(stack)))
+        record = replace(record, top=replace(top, below=stack[-1].name))
         revision = await self._write_record(versions.encode(record, LAYERED_FORMAT), revision)
         return _Written(revision, entries, top, stack, carried)
 
-    async def _push(self, layer: Layer, stack: dict[int, Layer]) -> dict[int, Layer]:
+    async def _push(self, layer: Layer, stack: list[_StoredLayer]) -> list[_StoredLayer]:
         """Store a layer, merged with those that are not much larger, and return the new stack."""
-        stack = dict(stack)
-        while stack and stack[max(stack)].size <= 2 * layer.size:
-            _, lower = stack.popitem()
-            layer = layers.merge([lower, layer], list(stack.values()))
-        data = versions.encode(replace(layer, below=max(stack, default=0)), LAYERED_FORMAT)
-        seq = await self._bucket.broker.store(self._layer_prefix + secrets.token_hex(8), data)
-        return stack | {seq: layer}
+        stack = list(stack)
+        while stack and stack[-1].layer.size <= 2 * layer.size:
+            lower = stack.pop().layer
+            layer = layers.merge([lower, layer], [each.layer for each in stack])
+        name, below = secrets.token_hex(8), stack[-1].name if stack else ""
+        data = versions.encode(replace(layer, below=below), LAYERED_FORMAT)
+        seq = await self._bucket.broker.store(self._layer_prefix + name, data)
+        return [*stack, _StoredLayer(name, seq, layer)]
 
     async def _write_record(self, data: bytes, revision: int) -> int:
         headers = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
         return await self._bucket.broker.store(self._subject, data, headers)
 
-    async def _layers_before(self, revision: int) -> list[int]:
+    async def _layers_before(self, revision: int) -> set[int]:
         """Later layers are left out, since they may belong to a relay that has taken over."""
-        found: list[int] = []
+        found: set[int] = set()
         start = 1
         while True:
             message = await self._bucket.get(seq=start, next_by_subj=f"{self._layer_prefix}*")
             if message is None or message.seq > revision:
                 return found
-            found.append(message.seq)
+            found.add(message.seq)
             start = message.seq + 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Collection
 
 from kubecourier.broker.client import Broker
 from kubecourier.broker.errors import BrokerError
@@ -54,10 +55,10 @@ class Committer:
         self._due_at = 0
         self._wake.set()
 
-    async def store(self, progress: Progress) -> bool:
+    async def store(self, progress: Progress, changed_keys: Collection[str] | None) -> bool:
         """Return whether it succeeded. If not, another commit is due."""
         try:
-            await self.lease.commit(progress)
+            await self.lease.commit(progress, changed_keys)
         except Lost:
             raise
         except BrokerError:

@@ -7,6 +7,7 @@ one was frozen and believes that it still owns the trigger.
 
 import asyncio
 import time
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -61,10 +62,17 @@ class Lease:
             await asyncio.sleep(TERM)
         return progress
 
-    async def commit(self, progress: Progress, *, release: bool = False) -> None:
+    async def commit(
+        self,
+        progress: Progress,
+        changed_keys: Collection[str] | None = None,
+        *,
+        release: bool = False,
+    ) -> None:
+        """`changed_keys` are the cooldown keys that have changed since the last call, if known."""
         progress = replace(progress, owner="" if release else self._me)
         try:
-            await self._write(progress)
+            await self._write(progress, changed_keys)
         except BrokerError as error:
             found, revision = await self._read()
             if found is None or found.owner != self._me:
@@ -82,10 +90,10 @@ class Lease:
             await self._table.bucket.create(self._log.replicas)
             return None, 0
 
-    async def _write(self, progress: Progress) -> None:
+    async def _write(self, progress: Progress, changed_keys: Collection[str] | None = None) -> None:
         began = time.monotonic()
         try:
-            self._revision = await self._store.write(progress, self._revision)
+            self._revision = await self._store.write(progress, self._revision, changed_keys)
         except BrokerError as error:
             if self._table.bucket.broker.connected and not isinstance(error, Conflict):
                 self._failures.failed(self._uid, error)

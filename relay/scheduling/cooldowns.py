@@ -20,6 +20,7 @@ class Cooldowns:
         # The one that ends first comes first, give or take LEAD.
         self._claims = dict(sorted(claims.items(), key=lambda item: item[1].until))
         self._last_end = max((claim.until for claim in claims.values()), default=0.0)
+        self._changed: set[str] | None = None
 
     def claim(self, key: str, seq: int, replaces: int, period: float, now: float) -> bool:
         """Return whether an event may be sent. It inherits the claim of one that it `replaces`."""
@@ -30,8 +31,9 @@ class Cooldowns:
         self._claims.pop(key, None)
         self._claims[key] = Claim(seq, now + period)
         self._last_end = max(self._last_end, now + period)
+        self._mark_changed(key)
         if len(self._claims) > MAX_KEYS:
-            del self._claims[next(iter(self._claims))]
+            self._remove(next(iter(self._claims)))
         return True
 
     def ends(self, key: str) -> float:
@@ -41,16 +43,29 @@ class Cooldowns:
     def current(self, period: float, now: float) -> dict[str, Claim]:
         """Return the claims to store. A period that has been shortened applies to them too."""
         if not period:
-            self._claims.clear()
+            self._claims, self._changed = {}, None
         latest = now + period + LEAD
         if self._last_end > latest:
-            self._last_end = latest
+            self._last_end, self._changed = latest, None
             for key, claim in self._claims.items():
                 self._claims[key] = Claim(claim.seq, min(claim.until, latest))
         # This runs for every commit, so it looks no further than the first running claim.
         for key in list(takewhile(lambda key: self._claims[key].until <= now, self._claims)):
-            del self._claims[key]
+            self._remove(key)
         return self._claims.copy()
+
+    def take_changed(self) -> set[str] | None:
+        """Return the keys that have changed since the last call, or None if any may have."""
+        changed, self._changed = self._changed, set()
+        return changed
+
+    def _remove(self, key: str) -> None:
+        del self._claims[key]
+        self._mark_changed(key)
+
+    def _mark_changed(self, key: str) -> None:
+        if self._changed is not None:
+            self._changed.add(key)
 
 
 def _hashed(key: str) -> str:

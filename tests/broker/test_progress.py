@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kubecourier.broker.buckets import Tables
 from kubecourier.broker.errors import BrokerError, Conflict
 from kubecourier.broker.progress import JOIN_BELOW, SPLIT_AT, ProgressStore
+from kubecourier.relay.scheduling.cooldowns import Cooldowns
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.state import Claim, Cursor, Held, Hole, Progress
 
@@ -101,6 +102,27 @@ async def test_a_reader_gets_the_last_stored_progress_wherever_a_write_ends(brok
     assert formats == {1, 2}
     await table.put("a", Progress(log="1"), revision)
     assert await messages(table) == 1
+
+
+async def test_the_keys_that_cooldowns_report_as_changed_are_enough(broker, table):
+    rng = random.Random(0)
+
+    async def sometimes_fail():
+        if rng.random() < 0.05:
+            raise BrokerError("the request was lost")
+
+    writer = ProgressStore(link(broker, sometimes_fail, nothing), "a")
+    cooldowns, revision = Cooldowns({}), 0
+    for now in range(400):
+        period = {150: 20, 300: 0}.get(now, 50)
+        for _ in range(rng.randrange(6)):
+            cooldowns.claim(str(rng.randrange(300)), rng.randrange(1, 3), 0, period, now)
+        progress = Progress(log="1", cooldowns=cooldowns.current(period, now))
+        try:
+            revision = await writer.write(progress, revision, cooldowns.take_changed())
+        except BrokerError:
+            continue
+        assert await table.get("a") == (progress, revision)
 
 
 @pytest.mark.parametrize("requests", range(4))
