@@ -1,4 +1,4 @@
-"""ExpiringSemaphore the flags of `watch create` into a trigger's manifest."""
+"""Turns the flags of `watch create` into a trigger's manifest."""
 
 import re
 import secrets

@@ -14,6 +14,7 @@ import yaml
 
 from kubecourier.broker.client import Broker, Reply
 from kubecourier.broker.options import NatsOptions
+from kubecourier.broker.progress import SPLIT_AT
 from kubecourier.broker.stream import Stream
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
@@ -23,7 +24,7 @@ from kubecourier.sandbox.router import Router
 from kubecourier.sandbox.services import Bridge, Relay
 from kubecourier.schemas.versions import FORMAT
 from tests.harness.cli import Cli
-from tests.harness.manifests import config_map
+from tests.harness.manifests import config_map, watch_trigger
 from tests.support import condition, eventually
 
 TRIGGER = manifests.manifest("kubecourier.io/v1", "WatchTrigger", "shop", "sample") | {
@@ -43,7 +44,10 @@ class Names(Reply):
 
 
 async def fill(kube, router, relay, cli):
-    """Leaves a delivered event, a dead letter, a held object, a note, a pause and a replay."""
+    """Leaves a delivered event, a dead letter, a held object, a note, a pause and a replay.
+
+    Since format 2 it also leaves a delta, and a second trigger whose progress is in layers.
+    """
     await kube.create_namespace("shop")
     crd = resources.files("kubecourier.schemas") / "crd.yaml"
     await kube.install_crd(yaml.safe_load(crd.read_text()))
@@ -51,11 +55,19 @@ async def fill(kube, router, relay, cli):
     await condition(kube, await kube.create(TRIGGER))
     for name in ("filtered", *ANSWERS):
         last = await kube.create(config_map("shop", name))
+    await kube.patch(config_map("shop", "filtered"), {"data": {"step": "2"}})
     await kube.patch(last, {"data": {"step": "2"}})
 
+    await kube.create_namespace("wide")
+    router.behave(500, path="/fission-function/wide/crowded")
+    await kube.create(watch_trigger("wide", "crowded", omit=["metadata.managedFields"]))
+    for number in range(SPLIT_AT):
+        await kube.create(config_map("wide", f"c{number}"))
+
     async def settled():
-        [state] = (await cli.json("status"))["triggers"]
-        return (state["backlog"], state["heldObjects"], state["deadLetters"]) == (2, 1, 1)
+        states = (await cli.json("status"))["triggers"]
+        counts = [(each["backlog"], each["heldObjects"], each["deadLetters"]) for each in states]
+        return counts == [(2, 1, 1), (SPLIT_AT, SPLIT_AT, 0)]
 
     await eventually(settled)
     await relay.stop(timeout=30)

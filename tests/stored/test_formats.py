@@ -10,6 +10,7 @@ from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.client import Broker, Reply
 from kubecourier.broker.log import Log
 from kubecourier.broker.options import NatsOptions
+from kubecourier.broker.progress import SPLIT_AT
 from kubecourier.schemas.versions import FORMAT
 from tests.harness.cli import Cli
 
@@ -29,7 +30,8 @@ async def test_a_stored_sample_opens(format, own_nats, router, start_relay):
         await restore(broker, Path(__file__).with_name(f"format-{format}.json"))
         await Tables(broker).create(1)
         await (catalog := Catalog(broker)).load()
-        log = await Log.open(broker, *catalog.triggers)
+        [uid] = [uid for uid, record in catalog.triggers.items() if record.ref.name == "sample"]
+        log = await Log.open(broker, uid)
         index = await log.index((await log.state()).last_seq)
     assert set(index.objects) == {f"shop/{n}" for n in ("filtered", "delivered", "refused", "held")}
     assert (index.scope.resource, index.settled, bool(index.resume)) == ("configmaps", True, True)
@@ -42,11 +44,12 @@ async def test_a_stored_sample_opens(format, own_nats, router, start_relay):
 
     await start_relay(nats_url=own_nats.url, prefix=None)
     await cli("resume", "shop/sample")
-    await router.wait_for(3, path="/fission-function/shop/f:live", status=200)
+    path = "/fission-function/shop/f:live"
+    await router.wait_for(3, path=path, status=200)
     await cli("dead", "retry", "shop/sample", "--all", "--yes")
     sent = [
         (r.json["object"]["metadata"]["name"], r.type, "X-Courier-Replay" in r.headers)
-        for r in await router.wait_for(4, status=200)
+        for r in await router.wait_for(4, path=path, status=200)
     ]
     assert sorted(sent, key=lambda call: call[0]) == [
         ("filtered", "ADDED", True),
@@ -56,3 +59,9 @@ async def test_a_stored_sample_opens(format, own_nats, router, start_relay):
     ]
     [modified] = router.received(lambda request: request.type == "MODIFIED")
     assert modified.json["oldObject"]["metadata"]["name"] == "held"
+    if format >= 2:
+        [replayed] = router.received(
+            lambda r: r.json.get("object", {}).get("data") and r.type == "ADDED"
+        )
+        assert replayed.json["object"]["metadata"]["name"] == "filtered"
+        await router.wait_for(SPLIT_AT, path="/fission-function/wide/crowded", status=200)

@@ -82,3 +82,27 @@ async def test_a_split_progress_is_refused_and_can_be_rolled_back_once_it_is_sma
     await old_relay.start()
     await objects.edit("object-0000")
     await trigger.got_everything()
+
+
+async def test_the_released_services_refuse_deltas_and_lose_nothing(
+    released, own_courier, start_service, objects
+):
+    courier = await own_courier(relay_checkout=released)
+    when = "type != 'MODIFIED'"
+    trigger = await courier.watch(objects, kind="WatchTrigger", when=when)
+    await objects.create("a", 5000)
+    await trigger.called("a")
+    last = await objects.edit("a")
+    await trigger.shows("NewerFormat", "Delivering")
+
+    await courier.bridge.stop()
+    old_bridge = await start_service(courier.new_bridge(checkout=released))
+    await trigger.shows("NewerFormat")
+    await old_bridge.stop()
+    await courier.relay.stop()
+    await start_service(courier.new_relay(checkout=None))
+    await courier.bridge.start()
+    await trigger.mark()
+    async with courier.gap(objects):
+        await objects.delete("a")
+    assert (await trigger.called("a", 2))[-1].json == last
