@@ -9,5 +9,7 @@ RELISTS = Counter("kubecourier_relists", "Lists made because a watch could not r
 WHEN_ERRORS = Counter("kubecourier_when_errors", "Changes on which `when` failed.", LABELS)
 LOG_BYTES = Gauge("kubecourier_log_bytes", "What counts against --max-bytes.", LABELS)
 LOG_LIMIT = Gauge("kubecourier_log_limit_bytes", "The bridge's --max-bytes.")
+STORE_BYTES = Gauge("kubecourier_store_bytes", "What counts against --store-bytes.")
+STORE_LIMIT = Gauge("kubecourier_store_limit_bytes", "--store-bytes, or the account's limit.")
 TRIGGER_READY = Gauge("kubecourier_trigger_ready", "1 while the trigger is Ready.", LABELS)
 WATCHES = Gauge("kubecourier_watches", "Watches on the API server that triggers share.")

@@ -12,6 +12,7 @@ from kubecourier.bridge.roster import Roster, Trigger
 from kubecourier.bridge.scopes import Scopes
 from kubecourier.bridge.settings import Settings
 from kubecourier.bridge.status import Status
+from kubecourier.bridge.store import Store
 from kubecourier.bridge.takeover import Takeover
 from kubecourier.bridge.worker import Workers
 from kubecourier.broker.catalog import Catalog
@@ -72,13 +73,14 @@ class Bridge:
         self._members = Members(self._broker, me, self._pending.add_everything)
         self._roster = Roster(api, settings, self._pending)
         self._janitor = Janitor(settings, self._catalog, self._roster)
+        self._store = Store(settings, self._catalog, self._janitor)
         # Triggers have reflectors apart, so that their list never waits for a tenant's.
         self._trigger_reflectors = Reflectors(group, settings.watch_timeout)
         reflectors = Reflectors(group, settings.watch_timeout)
         metrics.WATCHES.set_function(reflectors.count_watches)
         takeover = Takeover(self._catalog, self._roster, settings.stream_replicas)
         scopes = Scopes(api, settings.trusted)
-        self._work = Workers(settings, self._catalog, takeover, scopes, reflectors).run
+        self._work = Workers(settings, self._catalog, self._store, takeover, scopes, reflectors).run
         self._statuses: WorkerGroup[Status] = WorkerGroup(group, self._pending.add)
         self._workers: WorkerGroup[list[Ref]] = WorkerGroup(
             group, self._pending.add
@@ -104,6 +106,7 @@ class Bridge:
                 self._members.run(),
                 *self._roster.loops(self._trigger_reflectors, health),
                 self._janitor.run(),
+                self._store.run(),
                 self._assign(),
             ):
                 await stop.wait()
@@ -119,6 +122,7 @@ class Bridge:
                 self._members.describe(taking=taking, trouble=self._health.trouble)
                 uids.update(self._roster.triggers, self._catalog.triggers, self._statuses.workers)
             self._janitor.pending.add(*uids)
+            self._store.expect_change()  # a report may tell of new dead letters
             for uid in uids:
                 self._review(uid)
 

@@ -7,20 +7,22 @@ So a replica that was frozen cannot bring an old spec back.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from copy import copy
 
 from msgspec.structs import replace
 
+from kubecourier.bridge.floor import find_floor, trim_without_writing
 from kubecourier.bridge.roster import Roster, Trigger
 from kubecourier.bridge.status import STARTING, Status
 from kubecourier.broker.catalog import Catalog
-from kubecourier.broker.errors import StreamMissing
+from kubecourier.broker.errors import NoRoom, StreamMissing
 from kubecourier.broker.log import Log
 from kubecourier.broker.writer import LogWriter
 from kubecourier.cel.specs import read_spec
 from kubecourier.schemas.conditions import Reason, TriggerError
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.state import TriggerRecord
-from kubecourier.schemas.triggers import Spec
+from kubecourier.schemas.triggers import Scope, Spec
 from kubecourier.service.tasks import ExpiringSemaphore
 
 
@@ -30,6 +32,8 @@ class Takeover:
         self._roster = roster
         self._replicas = replicas
         self._turns = ExpiringSemaphore(8, lapse=2)  # NATS creates streams one at a time
+        # By log: the index's scope and whether it is settled, if a full store cost its snapshot.
+        self._unsaved: dict[str, tuple[Scope | None, bool]] = {}
 
     @asynccontextmanager
     async def open(self, status: Status) -> AsyncIterator[tuple[Spec, LogWriter]]:
@@ -58,7 +62,7 @@ class Takeover:
                 async def claim(**changes: object) -> TriggerRecord:
                     nonlocal found, revision
                     known = found or TriggerRecord(ref=ref, problem=STARTING)
-                    record = replace(known, deleted=None, **changes)
+                    record = replace(known, deleted=None, left_waiting=0, left_letters=0, **changes)
                     if record != found:
                         revision = await tables.triggers.put(ref.uid, record, revision)
                     found = record
@@ -71,11 +75,32 @@ class Takeover:
                     raise
                 await claim(spec=spec)  # before the log, so that no log is ever without a record
                 log = await Log.ensure(broker, ref, self._replicas)
-                index = await log.index(end)
                 record = await claim(log=log.id)
-                writer = await stack.enter_async_context(LogWriter.open(log, index, end))
+                writer = await stack.enter_async_context(self._writer(log, end, spec))
                 status.claimed = record
             yield spec, writer
+
+    @asynccontextmanager
+    async def _writer(self, log: Log, end: int, spec: Spec) -> AsyncIterator[LogWriter]:
+        """Open an epoch. If NATS has no room even for that, free some for the next attempt."""
+        index = await log.index(end)
+        if index.scope is None and log.id in self._unsaved:
+            index.scope, index.settled = self._unsaved[log.id]
+        stored = copy(index)  # opening moves the index's end, even if it fails
+        async with AsyncExitStack() as stack:
+            try:
+                writer = await stack.enter_async_context(LogWriter.open(log, index, end))
+            except NoRoom:
+                self._unsaved[log.id] = stored.scope, stored.settled
+                tables, delivered = self._catalog.tables, spec.target is None
+                floor = await find_floor(tables, log, stored.end, delivered=delivered)
+                await trim_without_writing(log, stored, floor)
+                raise
+            if log.id in self._unsaved:
+                await writer.snapshot()
+                await writer.flush()
+                del self._unsaved[log.id]
+            yield writer
 
     def _read_spec(self, trigger: Trigger) -> Spec:
         for rival in self._roster.namesakes(trigger.ref):

@@ -1,19 +1,23 @@
-"""Keeps a log within `--retention` and `--max-bytes`.
+"""Keeps a log within `--retention`, `--max-bytes` and its share of the store.
 
 A trim removes the log's beginning. It never takes what the relay still needs, and it first
-carries each live object's last state to the end, as a note.
+carries each live object's last state to the end, as a note. It does so in slices, so it needs
+little room of its own. A log may keep as much delivered history as it has live states, even
+beyond `--max-bytes`, so that carrying costs no more than the events did.
 """
 
 import asyncio
+import math
 import random
 import time
 import zlib
 from contextlib import aclosing
-from typing import NamedTuple
+from dataclasses import dataclass
 
+from kubecourier.bridge.floor import find_floor
 from kubecourier.bridge.metrics import LOG_BYTES
 from kubecourier.bridge.settings import Settings
-from kubecourier.broker.backlog import live_cursor
+from kubecourier.bridge.store import Store
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.writer import LogWriter
@@ -21,7 +25,7 @@ from kubecourier.schemas import deltas
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.index import Entry
 from kubecourier.schemas.records import Change, Part, Position, Snapshot, State, Stored
-from kubecourier.schemas.state import Control, Report
+from kubecourier.schemas.state import Report
 from kubecourier.schemas.units import format_size
 from kubecourier.service.metrics import Series
 
@@ -33,6 +37,13 @@ LEAST_GAIN = 0.05
 PATIENCE, POLL, POLL_WHEN_FULL = 2.0, 0.1, 1.0
 # A log without events is rewritten once its outdated notes outweigh the live ones, and this.
 WASTE_BYTES = 256 << 10
+SLICE_BYTES = 1 << 20
+STORE_FULL = (
+    "the store ({}, see --store-bytes) is nearly full, and this trigger has used up its share with "
+    "waiting events, dead letters and the states of live objects. The watch is paused, and catches "
+    "up when there is room. Mend the function, narrow the trigger or enlarge the store, or see "
+    "kubecourier status, skip, dead drop and replay --cancel"
+)
 FULL = (
     "--max-bytes ({}) is filled by dead letters, and by all that was stored since the oldest event "
     "that waits or is being replayed. The watch is paused, and catches up when there is room. "
@@ -40,7 +51,8 @@ FULL = (
 )
 
 
-class _Cut(NamedTuple):
+@dataclass
+class _Cut:
     seq: int  # the first record to keep
     offset: int  # bytes ever appended before it
     freed: int  # of those that count against the limit
@@ -49,11 +61,17 @@ class _Cut(NamedTuple):
 
 class Trimmer:
     def __init__(
-        self, settings: Settings, catalog: Catalog, writer: LogWriter, *, delivered: bool
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        store: Store,
+        writer: LogWriter,
+        *,
+        delivered: bool,
     ) -> None:
         """With `delivered`, stored counts as delivered."""
         self.writing = asyncio.Lock()  # held by whoever appends, from reading the index on
-        self.full = Problem(Reason.BACKLOG_FULL.value, FULL.format(format_size(settings.max_bytes)))
+        self._store = store
         self._catalog = catalog
         self._retention = settings.retention
         self._writer = writer
@@ -64,8 +82,11 @@ class Trimmer:
         self._trimming = asyncio.Lock()
         self._trimmed = 0  # bytes that the log has lost at its beginning
         self._letters = 0
+        self._spared = 0  # bytes of delivered history that do not count against the limit
+        self._counted = writer.index.offset  # up to which the store knows what was written
         self._report: Report | None = None  # as of when the dead letters were measured
-        self._fruitless = (0, 0)  # the floor and the log's end, when a trim was last not worth it
+        # By the limit that asked: the floor and the log's end, when a trim was last not worth it.
+        self._fruitless: dict[str, tuple[int, int]] = {}
 
     async def start(self, series: Series) -> None:
         series.of(LOG_BYTES).set_function(lambda: self.usage)
@@ -76,21 +97,42 @@ class Trimmer:
             inline = record.size if isinstance(record, Stored) and not record.parts else 0
             self._trimmed = record.offset - inline
         await self._measure_letters()
+        # What a trigger has from before counts as granted, but a restart earns it no new reserve.
+        granted = max(self._size - self._store.shares.reserve, self._size - self.clutter)
+        self._store.granted.setdefault(self._uid, granted)
 
     @property
     def usage(self) -> int:
+        """What counts against `--max-bytes`."""
+        return max(0, self.clutter - self._spared)
+
+    @property
+    def clutter(self) -> int:
         return self._history + self._letters
+
+    @property
+    def full(self) -> Problem:
+        if self._size > self._resume_size:
+            message = STORE_FULL.format(format_size(int(self._store.shares.store)))
+        else:
+            message = FULL.format(format_size(self._limit))
+        return Problem(Reason.BACKLOG_FULL.value, message)
 
     @property
     def may_be_full(self) -> bool:
         """Whether `make_room` must come before the next record."""
+        self._count_writes()
         report = self._catalog.reports.get(self._uid)
-        return self.usage >= self._limit or report is not self._report
+        return self._at_a_limit or self._store.overdue or report is not self._report
 
     async def make_room(self) -> bool:
         """Return False if there is none for a while."""
-        await self._measure_letters()
-        if self.usage >= self._limit:
+        if self._store.overdue:
+            await self._end()
+            await self._store.measurement()
+        if self._at_a_limit or self._catalog.reports.get(self._uid) is not self._report:
+            await self._measure_letters()
+        if self._at_a_limit:
             deadline = time.monotonic() + PATIENCE
             while not await self._has_room():
                 if time.monotonic() > deadline:
@@ -102,33 +144,98 @@ class Trimmer:
         while not await self._has_room():  # noqa: ASYNC110
             await asyncio.sleep(POLL_WHEN_FULL)
 
+    def review_share(self) -> None:
+        """Hear that the store has been measured."""
+        if self._size <= self._store.shares.growth:
+            self._store.granted[self._uid] = self._size
+
+    async def give_way(self, keep: float) -> int:
+        """Trim delivered history until the clutter is well below `keep`. Return the bytes freed."""
+        if self._trimming.locked():
+            return 0
+        async with self._trimming:
+            before = self._size
+            await self._free("history", self.clutter - TRIM_TO * keep, LEAST_GAIN * keep)
+            return max(0, before - self._size)
+
     async def _has_room(self) -> bool:
         await self._measure_letters()
         async with self._trimming:
-            floor = await self._floor()
-            state = floor, self._writer.index.end.seq
-            if self.usage > RESUME_AT * self._limit and state != self._fruitless:
-                cut = await self._choose(floor, self.usage - int(TRIM_TO * self._limit), horizon=0)
-                # A trim writes notes itself, so to trim for the sake of a few would never end.
-                if cut and (cut.events or cut.freed >= LEAST_GAIN * self._limit):
-                    await self._trim(cut)
-                else:
-                    self._fruitless = state
-        return self.usage <= RESUME_AT * self._limit
+            if self.usage > RESUME_AT * self._limit and await self._spare_history():
+                excess = self.usage - TRIM_TO * self._limit
+                await self._free("trigger", excess, LEAST_GAIN * self._limit)
+                await self._spare_history()
+            if self._size > self._resume_size:
+                await self._free("store", self.clutter, LEAST_GAIN * self._store.shares.reserve)
+        return self.usage <= RESUME_AT * self._limit and self._size <= self._resume_size
+
+    async def _spare_history(self) -> bool:
+        """Work out `_spared`, and return whether there may be more delivered history than that."""
+        index = self._writer.index
+        allowed = index.noted - self._limit
+        if allowed <= 0:
+            self._spared = 0
+            return True
+        floor = await self._floor()
+        found = await self._log.get(floor - 1) if floor > 1 else None
+        live = sum(entry.noted for entry in index.objects.values() if entry.seq < floor)
+        if index.snapshot_start < floor:
+            live += index.snapshot_bytes
+        delivered = max(0, found[0].offset - self._trimmed - live) if found else 0
+        self._spared = min(allowed, delivered)
+        return delivered > allowed and self.usage > RESUME_AT * self._limit
+
+    async def _free(self, asker: str, excess: float, least_gain: float) -> None:
+        floor = await self._floor()
+        state = floor, self._writer.index.end.seq
+        if state == self._fruitless.get(asker):
+            return
+        cuts = await self._choose(floor, excess, horizon=0)
+        # A trim writes notes itself, so to trim for the sake of a few would never end.
+        if cuts and (cuts[-1].events or cuts[-1].freed >= least_gain):
+            await self._trim(cuts)
+        else:
+            self._fruitless[asker] = state
 
     async def run(self) -> None:
-        """Remove what is older than the retention."""
-        retention, index = self._retention, self._writer.index
-        while True:
-            await asyncio.sleep(min(max(retention / 10, 1), 3600) * random.uniform(0.5, 1))
-            async with self._trimming:
-                horizon, oldest = time.time() - retention, await self._log.first_event(1)
-                if oldest is None:
-                    if self._history > max(WASTE_BYTES, index.noted):
-                        floor = await self._floor()
-                        await self._trim(await self._choose(floor, self._history, horizon))
-                elif oldest.time < horizon and oldest.seq < (floor := await self._floor()):
-                    await self._trim(await self._choose(floor, 0, horizon))
+        """Remove what is older than the retention, and let the store ask for room meanwhile."""
+        retention = self._retention
+        with self._store.holding(self):
+            while True:
+                await asyncio.sleep(min(max(retention / 10, 1), 3600) * random.uniform(0.5, 1))
+                async with self._trimming:
+                    await self._expire(time.time() - retention)
+
+    async def _expire(self, horizon: float) -> None:
+        oldest = await self._log.first_event(1)
+        if oldest is None:
+            if self._history > max(WASTE_BYTES, self._writer.index.noted):
+                await self._trim(await self._choose(await self._floor(), self._history, horizon))
+        elif oldest.time < horizon and oldest.seq < (floor := await self._floor()):
+            await self._trim(await self._choose(floor, 0, horizon))
+
+    @property
+    def _size(self) -> int:
+        return self._writer.index.offset - self._trimmed + self._letters
+
+    @property
+    def _ceiling(self) -> float:
+        return self._store.shares.ceiling(self._store.granted.get(self._uid, 0))
+
+    @property
+    def _resume_size(self) -> float:
+        if self._ceiling == math.inf:
+            return math.inf
+        return self._ceiling - (1 - TRIM_TO) * self._store.shares.reserve
+
+    @property
+    def _at_a_limit(self) -> bool:
+        return self.usage >= self._limit or self._size >= self._ceiling
+
+    def _count_writes(self) -> None:
+        offset = self._writer.index.offset
+        self._store.written += offset - self._counted
+        self._counted = offset
 
     @property
     def _history(self) -> int:
@@ -145,75 +252,80 @@ class Trimmer:
             return self._writer.index.end
 
     async def _floor(self) -> int:
-        """Return the first sequence that the relay may still need."""
         end = await self._end()
-        floors = [end.seq + 1]
-        tables = self._catalog.tables
-        progress, _ = await tables.progress.get(self._uid)
-        control, _ = await tables.controls.get(self._uid)
-        live = live_cursor(self._log, progress)
-        # An idle relay does not commit that it has read past notes, so go by events.
-        if not self._delivered and (live.holes or live.position.events != end.events):
-            needed = await self._log.first_event(live.floor)
-            floors.append(needed.seq if needed else live.floor)
-        for job in (control or Control()).jobs:
-            if job.log == self._log.id and job.source != "letters":
-                cursor = progress.jobs.get(job.id) if progress else None
-                floors.append(max(job.first, cursor.floor if cursor else 0))
-        return min(floors)
+        return await find_floor(self._catalog.tables, self._log, end, delivered=self._delivered)
 
-    async def _trim(self, cut: _Cut | None) -> None:
-        if cut is None:
-            return
-        await self._carry(cut.seq)
-        async with self.writing:
-            if self._writer.index.snapshot_start < cut.seq:
-                await self._writer.snapshot()
-            await self._writer.flush()
-        await self._log.state()  # a purge names only the stream, which may hold another log by now
-        await self._log.stream.remove_before(cut.seq)
-        self._trimmed = cut.offset
+    async def _trim(self, cuts: list[_Cut]) -> None:
+        """Carry and purge one slice after another."""
+        objects, start = self._writer.index.objects, 1
+        # States only move to the end, so these are all that any slice will have to carry.
+        due = sorted(((entry.seq, key) for key, entry in objects.items()), reverse=True)
+        for cut in cuts:
+            keys = []
+            while due and due[-1][0] < cut.seq:
+                keys.append(due.pop()[1])
+            if keys:
+                await self._carry(start, cut.seq, keys)
+            async with self.writing:
+                if self._writer.index.snapshot_start < cut.seq:
+                    await self._writer.snapshot()
+                await self._writer.flush()
+            await self._log.state()  # a purge names only the stream, which may hold another log now
+            await self._log.stream.remove_before(cut.seq)
+            self._trimmed, start = cut.offset, cut.seq
+            self._store.expect_change()
+        self._spared = 0  # it is worked out again at the limit
 
-    async def _choose(self, floor: int, excess: int, horizon: float) -> _Cut | None:
-        """Return where to cut so that `excess` bytes go, and all that is older than `horizon`."""
-        index, cut, freed, kept, events = self._writer.index, None, 0, 0, False
-        follows_cut = False
+    async def _choose(self, floor: int, excess: float, horizon: float) -> list[_Cut]:
+        """Return where each slice ends, so that `excess` bytes go, and all older than `horizon`."""
+        index, freed, kept, events = self._writer.index, 0, 0, False
+        slice_bytes = min(SLICE_BYTES, self._store.shares.step)
+        slices: list[_Cut] = []
+        last: _Cut | None = None  # after the last record that is worth removing
+        before: _Cut | None = None  # after the record before this one, unless that is a part
+        carried = 0
         async with aclosing(self._log.scan(1, (await self._end()).seq)) as records:
             async for record in records:
-                if cut and follows_cut:  # readers take a log's first record for one that counts
-                    cut, follows_cut = cut._replace(seq=record.seq), False
+                if before:  # readers take a log's first record for one that counts
+                    before.seq, before = record.seq, None
                 if record.seq >= floor or (freed >= excess and record.time >= horizon):
                     break
                 if type(record) is Part:
                     continue  # parts stay with the record that follows them
-                entry = index.objects.get(record.key) if isinstance(record, State) else None
-                if entry and entry.seq == record.seq:
-                    kept += entry.noted
-                    continue
+                noted = 0
+                if isinstance(record, Stored):
+                    entry = index.objects.get(record.key)
+                    if entry and entry.seq == record.seq:
+                        noted, carried = entry.noted, carried + record.size
+                kept += noted
                 if type(record) is Snapshot and record.parts.first == index.snapshot_start:
                     kept += record.size
                 freed = record.offset - self._trimmed - kept
                 events = events or type(record) is Change
-                cut, follows_cut = _Cut(record.seq + 1, record.offset, freed, events), True
-        return cut
+                before = _Cut(record.seq + 1, record.offset, freed, events)
+                if not noted:
+                    last = before
+                if carried >= slice_bytes:
+                    slices.append(before)
+                    carried = 0
+        return [*(cut for cut in slices if cut.seq < last.seq), last] if last else []
 
-    async def _carry(self, cut: int) -> None:
-        objects = self._writer.index.objects
-        if not any(entry.seq < cut for entry in objects.values()):
-            return
-        async with aclosing(self._log.read(1, cut - 1)) as batches:
+    async def _carry(self, start: int, cut: int, keys: list[str]) -> None:
+        """Note the last states of these objects, unless they have changed meanwhile."""
+        index = self._writer.index
+        async with aclosing(self._log.read(start, cut - 1)) as batches:
             async for batch in batches:
                 async with self.writing:
                     for record, data in batch:
                         if not isinstance(record, Stored):
                             continue
-                        entry = objects.get(record.key)
+                        entry = index.objects.get(record.key)
                         if entry and entry.seq == record.seq:
                             await self._note(record, data, entry)
         # A consumer's replica can lack records. None may go on its word alone.
-        for key in [key for key, entry in objects.items() if entry.seq < cut]:
+        for key in keys:
             async with self.writing:
-                entry = objects.get(key)
+                entry = index.objects.get(key)
                 if entry and entry.seq < cut and (found := await self._log.body(entry.seq)):
                     await self._note(*found, entry)
 

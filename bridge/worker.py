@@ -17,6 +17,7 @@ from kubecourier.bridge.recorder import Recorder
 from kubecourier.bridge.scopes import Scopes
 from kubecourier.bridge.settings import Settings
 from kubecourier.bridge.status import Status
+from kubecourier.bridge.store import Store
 from kubecourier.bridge.takeover import Takeover
 from kubecourier.bridge.trimmer import Trimmer
 from kubecourier.broker.catalog import Catalog
@@ -45,12 +46,14 @@ class Workers:
         self,
         settings: Settings,
         catalog: Catalog,
+        store: Store,
         takeover: Takeover,
         scopes: Scopes,
         reflectors: Reflectors,
     ) -> None:
         self._settings = settings
         self._catalog = catalog
+        self._store = store
         self._takeover = takeover
         self._scopes = scopes
         self._reflectors = reflectors
@@ -86,7 +89,9 @@ class Workers:
             await writer.failed.wait()
             await writer.flush()
 
-        trimmer = Trimmer(self._settings, self._catalog, writer, delivered=spec.target is None)
+        trimmer = Trimmer(
+            self._settings, self._catalog, self._store, writer, delivered=spec.target is None
+        )
         await trimmer.start(status.series)
         recorder = Recorder(spec, writer, trimmer, status, self._states, self._tracer)
         intake = Intake(self._scopes, self._reflectors, recorder, status, new_diff)

@@ -35,13 +35,20 @@ class Ack(Reply):
 R = TypeVar("R", bound=Reply)
 
 
-def decode_reply(data: bytes, type: type[R]) -> R:
+def decode_reply(connection: Connection, data: bytes, type: type[R]) -> R:
     try:
         reply = msgspec.json.decode(data, type=type)
     except msgspec.DecodeError:
         raise BrokerError("something other than JetStream answered a request to it") from None
     if reply.error:
-        raise errors.from_code(reply.error.err_code, reply.error.description)
+        error = errors.from_code(reply.error.err_code, reply.error.description)
+        if isinstance(error, errors.NoRoom) and type is Ack:
+            connection.note_refusal()
+        elif isinstance(error, errors.NoLeader) and connection.full:
+            raise connection.no_room()
+        raise error
+    if type is Ack:
+        connection.note_write()
     return reply
 
 
@@ -121,12 +128,14 @@ class Broker:
 
     async def api(self, operation: str, request: object, type: type[R]) -> R:
         data = b"" if request is None else msgspec.json.encode(request)
-        subject = f"{self.connection.api_prefix}.{operation}"
-        return decode_reply(await self.connection.request(subject, data), type)
+        connection = self.connection
+        subject = f"{connection.api_prefix}.{operation}"
+        return decode_reply(connection, await connection.request(subject, data), type)
 
     async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
         """Publish to a stream, and return the sequence that it confirms."""
-        return decode_reply(await self.connection.request(subject, data, headers), Ack).seq
+        connection = self.connection
+        return decode_reply(connection, await connection.request(subject, data, headers), Ack).seq
 
     async def _dial(self) -> Connection:
         urls = self._options.urls()

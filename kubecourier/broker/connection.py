@@ -7,9 +7,11 @@ the `Broker` opens a new connection.
 
 import asyncio
 import itertools
+import math
 import os
 import secrets
 import ssl
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self, TypeAlias
@@ -18,7 +20,7 @@ import nats.errors
 from nats.aio.subscription import Subscription
 
 from kubecourier.broker.driver import Driver, Message, Receiver
-from kubecourier.broker.errors import BrokerError
+from kubecourier.broker.errors import BrokerError, NoRoom
 from kubecourier.broker.options import NatsOptions, redact
 
 CONNECT_TIMEOUT = 3
@@ -27,6 +29,8 @@ REQUEST_TIMEOUT = 6.0
 PING_INTERVAL = 2.0
 # The server counts headers against max_payload, and hangs up on a message that is over.
 HEADER_ROOM = 4096
+# Writes that were under way when the store filled can still be confirmed for this many seconds.
+STRAGGLERS = 1.0
 
 Listener: TypeAlias = Callable[[Message | None], None]  # None: the connection is lost
 
@@ -39,6 +43,8 @@ class Connection:
         self.lost = asyncio.Event()
         self.unconfirmed_bytes = 0  # of all log writers together
         self.busy_consumers = 0
+        self.refused_at = -math.inf  # when NATS last refused a write for lack of room
+        self.full = False  # whether it has confirmed no write since
         self._client = Driver()
         self._domain = options.domain
         self._inbox = f"{self.inbox_prefix}.{secrets.token_hex(11)}"
@@ -109,7 +115,20 @@ class Connection:
     def error(self, what: str = "") -> BrokerError:
         if self.lost.is_set() or not what:
             return BrokerError(f"lost the connection to NATS at {self.url}")
+        if self.full:
+            return self.no_room()
         return BrokerError(f"NATS at {self.url} {self._refusal or what}")
+
+    def no_room(self) -> NoRoom:
+        """A full cluster says so once. Its streams then have no leader, and answer nothing."""
+        return NoRoom("its store is full, and it has stopped answering")
+
+    def note_refusal(self) -> None:
+        self.refused_at, self.full = time.monotonic(), True
+
+    def note_write(self) -> None:
+        if self.full and time.monotonic() > self.refused_at + STRAGGLERS:
+            self.full = False
 
     def listen(self, listener: Listener) -> str:
         """Return a reply subject whose messages go to `listener`, until `unlisten`."""

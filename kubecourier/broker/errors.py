@@ -15,7 +15,15 @@ class Conflict(BrokerError):
 
 
 class NoRoom(BrokerError):
-    pass
+    def __init__(self, detail: str) -> None:
+        super().__init__(
+            f"NATS has no room ({detail}): raise max_file_store or the account's limit, or delete "
+            "a large trigger. Then set --store-bytes below that limit, so that it cannot refill"
+        )
+
+
+class NoLeader(BrokerError):
+    """A cluster is electing a leader, has lost its quorum, or is full."""
 
 
 class LimitReached(BrokerError):
@@ -50,9 +58,11 @@ def from_code(code: int, description: str) -> BrokerError:
         case 10014:
             return ConsumerLost("a consumer has gone from NATS")
         case 10002 | 10023 | 10047:
-            return NoRoom(
-                f"NATS has no room ({description}): raise max_file_store or the account's limit, "
-                "or delete a large trigger. Then lower --max-bytes, so that it does not fill again"
+            return NoRoom(description)
+        case 10008:
+            return NoLeader(
+                f"NATS has no leader ({description}): see that most of its nodes run, and that "
+                "their stores are not full. If they are, raise max_file_store"
             )
         case 10027:
             return LimitReached(

@@ -77,8 +77,17 @@ class Stream:
     async def scale(self, info: StreamInfo, replicas: int) -> None:
         """Raise the replica count. Never lower it, or a forgotten flag would cost durability."""
         if info.replicas < replicas:
-            config = info.config | {"num_replicas": replicas}
-            await self.broker.api(f"STREAM.UPDATE.{self.name}", config, Reply)
+            await self._set_replicas(info, replicas)
+
+    async def keep_one_replica(self) -> None:
+        """A replicated stream costs each node CPU even while it is idle, and this one does not."""
+        with suppress(StreamMissing):
+            if (info := await self.info()).replicas > 1:
+                await self._set_replicas(info, 1)
+
+    async def _set_replicas(self, info: StreamInfo, replicas: int) -> None:
+        config = info.config | {"num_replicas": replicas}
+        await self.broker.api(f"STREAM.UPDATE.{self.name}", config, Reply)
 
     async def delete(self) -> None:
         with suppress(StreamMissing):

@@ -72,6 +72,9 @@ class LogWriter:
             await self.flush()
             yield self
         finally:
+            # The store may be trimming this log from another task, which has to stop too.
+            self._failure = self._failure or BrokerError("the log has been closed")
+            self._wake.set()
             self._connection.unlisten(self._reply)
             self._connection.unconfirmed_bytes -= sum(self._unconfirmed)
 
@@ -145,7 +148,7 @@ class LogWriter:
         if self._failure:
             return
         try:
-            seq = decode_reply(self._connection.payload(reply), Ack).seq
+            seq = decode_reply(self._connection, self._connection.payload(reply), Ack).seq
             # A record counts only if the one before it is ours too.
             if not self._unconfirmed or seq != self._sent - len(self._unconfirmed) + 1:
                 raise Conflict("NATS confirmed a record out of turn")
