@@ -15,7 +15,9 @@ from datetime import datetime
 import click
 import msgspec
 from rich import progress as bars
-from rich.console import Console, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -25,6 +27,7 @@ from kubecourier.schemas.units import format_duration
 NONE = "-"
 # Where no terminal sets a width, lines are left whole, for grep.
 _UNLIMITED = 100_000
+_GAP = 2  # between columns
 _PADDING = re.compile(r"(?<! ) +(?=(?:\x1b\[0m)?$)", re.MULTILINE)
 
 
@@ -73,13 +76,43 @@ def as_json(value: object, indent: int | None = 2) -> str:
     return json.dumps(msgspec.to_builtins(value), indent=indent)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """As kubectl prints one. A live view folds what does not fit: half an id is of no use."""
-    columns = [Column(header, overflow="fold") for header in headers]
-    result = Table(*columns, box=None, pad_edge=False, header_style="bold")
-    for row in rows:
-        result.add_row(*map(_cell, row))
-    return result
+class _Columns:
+    """Rich's own table lays out every cell, which takes seconds for a few thousand rows.
+
+    So that is used only where the columns do not fit, as in a live view on a narrow terminal.
+    """
+
+    def __init__(self, rows: list[list[Text]]) -> None:
+        self._rows = rows  # the first holds the headers
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        columns = zip(*self._rows, strict=True)
+        widths = [max(cell_len(cell.plain) for cell in column) for column in columns]
+        if sum(widths) + _GAP * len(widths) > options.max_width:
+            yield self._folded()
+            return
+        for row in self._rows:
+            for cell, width in zip(row, widths, strict=True):
+                padding = " " * (width + _GAP - cell_len(cell.plain))
+                yield Segment(
+                    cell.plain + padding, console.get_style(cell.style) if cell.style else None
+                )
+            yield Segment.line()
+
+    def _folded(self) -> Table:
+        """Fold what does not fit: half an id is of no use."""
+        headers, *rows = self._rows
+        columns = [Column(header, overflow="fold") for header in headers]
+        result = Table(*columns, box=None, pad_edge=False)
+        for row in rows:
+            result.add_row(*row)
+        return result
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> RenderableType:
+    """As kubectl prints one."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    return _Columns([[text(header, "bold") for header in headers], *cells])
 
 
 def fields(rows: dict[str, object]) -> Table:
