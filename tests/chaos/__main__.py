@@ -28,10 +28,9 @@ SECONDS_BETWEEN_LINES = 15
 @click.option(
     "--events",
     type=COUNT,
-    default=Options.events,
-    help="At least this many, not counting triggers that may skip some.",
+    help="At least this many, not counting triggers that may skip some. Default: the profile's.",
 )
-@click.option("--faults", type=COUNT, default=Options.faults)
+@click.option("--faults", type=COUNT, help="Default: the profile's.")
 @click.option("--bridges", type=click.IntRange(1, 5), default=1)
 @click.option("--relays", type=click.IntRange(1, 5), default=1)
 @click.option("--nats-nodes", type=click.Choice([1, 3]), default=1)
@@ -53,6 +52,8 @@ def main(seed, scenario, broken, **options):
     All runs on loopback. KUBECOURIER_NATS_SERVER names another nats-server to try.
     """
     seed = secrets.randbelow(10**6) if seed is None else seed
+    for name in ("events", "faults"):
+        options[name] = options[name] or getattr(PROFILES[options["profile"]], name)
     run = Run(Options(seed, scenario=scenario or broken, broken=broken, **options))
     click.echo(f"Seed {seed}")
     try:

@@ -47,10 +47,16 @@ class Function:
 class Door(Router):
     """One relay's own way to the function, which tells who sent a request."""
 
-    def __init__(self, function):
+    def __init__(self, function, tenants):
         super().__init__(record=False)
         self.sender = ""
-        self.behave(lambda request: function.call(request, self.sender))
+        self._function, self._tenants = function, tenants
+        self.behave(self._call)
+
+    async def _call(self, request):
+        if self._tenants and self._tenants.owns(request):
+            return self._tenants.call(request)
+        return await self._function.call(request, self.sender)
 
 
 def _read(request, sender):

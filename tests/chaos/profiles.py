@@ -13,12 +13,26 @@ class Profile:
     without: frozenset[str] = frozenset()  # faults, named as in faults.log
     bridge_flags: tuple[str, ...] = ()
     nats_config: str = ""
+    events: int = 16_000
+    faults: int = 80
+    store_bytes: int | None = None  # if set, the tenants of tenants.py crowd a store of this size
 
 
 # A restored CRD gets a new watch cache, so it too answers an older version with 410.
 TAKE_HISTORY_AWAY = frozenset(
     {"API server: restart", "API server: expired history", "API server: CRD removed"}
 )
+# After these, more waits for a healthy trigger than a small store holds, so it may have to pause.
+HOLD_UP_FOR_LONG = frozenset(
+    f"{target}: {fault}"
+    for target in ("bridge", "relay", "NATS", "API server")
+    for fault in (
+        "long freeze",
+        "long silent NATS connection",
+        "long silent connections",
+        "SIGKILL for long",
+    )
+) | {f"relay: {fault}" for fault in ("SIGKILL", "freeze", "silent NATS connection")}
 
 PROFILES = {
     "default": Profile("has every fault", most_merged=0.05),
@@ -26,5 +40,15 @@ PROFILES = {
         "keeps the API server's history, so nothing may be merged",
         most_merged=0,
         without=TAKE_HISTORY_AWAY,
+    ),
+    "small-store": Profile(
+        "sends four times the store's size through it, while triggers come and go and some "
+        "functions are down",
+        most_merged=0,
+        without=TAKE_HISTORY_AWAY | HOLD_UP_FOR_LONG,
+        bridge_flags=("--retention", "1h"),  # so that only the want of room removes anything
+        events=3000,
+        faults=20,
+        store_bytes=32 << 20,
     ),
 }

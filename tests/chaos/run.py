@@ -10,6 +10,8 @@ import msgspec
 
 from tests.chaos import evidence, logs, schedule
 from tests.chaos.checker import FAULTS, Verdict, check
+from tests.chaos.cluster import NAMESPACE
+from tests.chaos.profiles import Profile
 from tests.chaos.scenarios import SCENARIOS
 from tests.chaos.stage import Stage
 from tests.chaos.triggers import TRIGGERS
@@ -27,8 +29,8 @@ MARKERS = markers("the-last")
 class Options:
     seed: int
     profile: str = "default"
-    events: int = 16_000
-    faults: int = 80
+    events: int = Profile.events
+    faults: int = Profile.faults
     bridges: int = 1
     relays: int = 1
     nats_nodes: int = 1
@@ -69,6 +71,9 @@ class Run:
                     await self._strike_at_random()
                 self.phase = "catching up"
                 await self._catch_up()
+                if stage.tenants:
+                    bridge_logs = [each.process.log_text() for each in stage.bridges]
+                    self.history.mishaps += await stage.tenants.judge(bridge_logs)
                 self._look_for_errors()
                 self.verdict = check(self.history, stage.triggers)
                 self.phase = "done"
@@ -95,6 +100,7 @@ class Run:
             f"{relists:,} lists after a 410, "
             f"{counts['skipped']:,} skipped by latestOnly, debounce or cooldown",
             evidence.describe_stall(verdict.longest_stall, self.stage.began),
+            *([self.stage.tenants.summary()] if self.stage.tenants else []),
             *(f"Not allowed: {failure}" for failure in self._failures()),
             *evidence.smallest(verdict, self.stage.began),
             *self.history.mishaps[:10],
@@ -104,17 +110,21 @@ class Run:
         return "\n".join(lines)
 
     async def _strike_at_random(self):
-        options, writers = self.options, self.stage.writers
+        options, writers, tenants = self.options, self.stage.writers, self.stage.tenants
 
         def struck():
             self.struck += 1
 
         def done():
+            if tenants and not tenants.wrote_enough:
+                return False
             return self.struck == options.faults and writers.due >= options.events
 
         rate = options.events / (SECONDS_PER_FAULT * max(options.faults, 1))
         async with asyncio.TaskGroup() as group:
             group.create_task(writers.run(options.seed, rate, done))
+            if tenants:
+                group.create_task(tenants.run(done))
             for target, strikes in schedule.plan(self.stage).items():
                 group.create_task(schedule.strike(self.stage, target, strikes, struck))
 
@@ -155,7 +165,8 @@ class Run:
         for relay in self.stage.relays:
             if relay.process.alive:
                 samples = (await relay.process.metrics()).samples
-                backlogs += [s.value for s in samples if s.name == "kubecourier_backlog_events"]
+                ours = [each for each in samples if each.labels.get("namespace") == NAMESPACE]
+                backlogs += [s.value for s in ours if s.name == "kubecourier_backlog_events"]
         return len(backlogs) == len(TRIGGERS) and not any(backlogs)
 
     def _look_for_errors(self):

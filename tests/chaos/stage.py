@@ -22,6 +22,7 @@ from tests.chaos.function import Door, Function
 from tests.chaos.history import Fault, Freeze, History
 from tests.chaos.profiles import PROFILES
 from tests.chaos.tap import Tap
+from tests.chaos.tenants import Tenants
 from tests.chaos.writers import Writers
 from tests.harness.nats_cluster import NatsCluster
 from tests.harness.proxy import TcpProxy
@@ -33,6 +34,8 @@ BRIDGE_FLAGS = ("--watch-timeout", "5s", "--retention", "10s")
 # By default a node in lame-duck mode waits 10 s before it closes its first connection.
 NATS_CONFIG = 'lame_duck_grace_period: "1s"\nlame_duck_duration: "30s"\n'
 PATIENCE = 120
+# As in the chart, --store-bytes is eight tenths of the volume, and NATS may use nine.
+NATS_LIMIT_PER_STORE_BYTE = 9 / 8
 
 
 class Replica:
@@ -99,13 +102,17 @@ class Stage:
         self.active_faults = 0
         self.fault_gate = asyncio.Lock()  # no fault begins while this is held
         self.processes = {}  # by the name under which the log is kept
+        self.tenants = None
         self.stack = AsyncExitStack()
 
     async def set_up(self):
         """Returns once each trigger is Ready. Closing `stack` ends all that was started."""
         enter, options = self.stack.enter_async_context, self.options
         server = NatsCluster if options.nats_nodes > 1 else NatsServer
-        nats = await enter(server(config=NATS_CONFIG + self.profile.nats_config))
+        store_bytes = self.profile.store_bytes
+        limit = int(store_bytes * NATS_LIMIT_PER_STORE_BYTE) if store_bytes else None
+        config = NATS_CONFIG + self.profile.nats_config
+        nats = await enter(server(config=config, max_file_store=limit))
         self.nats_nodes = getattr(nats, "nodes", [nats])
         self.nats_version = (await self.nats_nodes[0].monitor("varz"))["version"]
         self.control_plane = await enter(ControlPlane())
@@ -124,6 +131,8 @@ class Stage:
         await kube.install_crd(yaml.safe_load(crd.read_text()))
         self.writers = Writers(kube, self.history, self.triggers)
         await self.writers.populate()
+        if store_bytes:
+            self.tenants = Tenants(kube, store_bytes, options.seed, self.note)
 
         # The last of each role is a spare, which runs only while it has joined.
         self.bridges = [await self._bridge(number) for number in range(options.bridges + 1)]
@@ -132,6 +141,8 @@ class Stage:
         await asyncio.gather(*(each.start() for each in self.bridges[:-1] + self.relays[:-1]))
         for trigger in [await kube.create(trigger.manifest()) for trigger in self.triggers]:
             await condition(kube, trigger, timeout=PATIENCE)
+        if self.tenants:
+            await self.tenants.set_up()
         self.history.ready = time.monotonic()
 
     @property
@@ -165,12 +176,14 @@ class Stage:
         kubeconfig = self.control_plane.kubeconfig_for(cluster.BRIDGE_USER, server=api_link.url)
         copies = ("--stream-replicas", str(len(self.nats_nodes)))
         flags = (*BRIDGE_FLAGS, *copies, *self.profile.bridge_flags)
+        if self.profile.store_bytes:
+            flags += ("--store-bytes", str(self.profile.store_bytes))
         bridge = Bridge(*flags, kubeconfig=kubeconfig, **common)
         self.stack.push_async_callback(bridge.close)
         return Replica(f"bridge-{number}", bridge, links, self.history, api_link=api_link)
 
     async def _relay(self, number):
-        door = await self.stack.enter_async_context(Door(self.function))
+        door = await self.stack.enter_async_context(Door(self.function, self.tenants))
         links, common = await self._connect()
         timeout = ("--timeout", f"{TIMEOUT:g}s")
         relay = Relay(*timeout, router_url=door.url, secret=door.secret, **common)
