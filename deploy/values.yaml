@@ -47,7 +47,7 @@ bridge:
   replicas: 2
   # How long delivered events stay, for replay.
   retention: 7d
-  # For each trigger, in Mi, Gi or Ti. Together they must fit in nats.storage.size.
+  # For each trigger, in Mi, Gi or Ti. In a crowded store a trigger gets less.
   maxBytes: 1Gi
   resources:
     requests: {cpu: 100m, memory: 224Mi}
@@ -97,7 +97,7 @@ nats:
   # Default: a Job makes one in the cluster before the first install.
   existingSecret: ""
   storage:
-    # Of each node's volume, in Mi, Gi or Ti. JetStream may use nine tenths.
+    # Of each node's volume, in Mi, Gi or Ti. The bridge's --store-bytes is eight tenths of it.
     size: 20Gi
     className: ""
   # How often confirmed writes go to disk: `always`, or such as 10s. NATS' own default is 2m.
@@ -123,6 +123,9 @@ externalNats:
   prefix: kubecourier
   # Copies of each stream: 3 on a NATS cluster.
   streamReplicas: 1
+  # The room that kubecourier may take, in Mi, Gi or Ti, counting one copy of each stream.
+  # Default: the NATS account's limit. If that has none, nothing keeps the store from filling.
+  storeBytes: ""
   # The JetStream domain, if it is across a leaf node.
   domain: ""
   # Where replies arrive, for a user with an inbox of its own. Default: _INBOX.

@@ -1,4 +1,4 @@
-# For the chart's own NATS, whose size it knows and fills in.
+# The chart fills in --store-bytes, and leaves this out if it does not know that.
 groups:
   - name: kubecourier-store
     rules:
@@ -8,4 +8,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The logs take {{ $value | humanizePercentage }} of NATS' store.
-          description: A full store stops every trigger. Lower bridge.maxBytes before then, or grow the volumes.
+          description: Triggers with large backlogs will pause. See their sizes in kubecourier status, or grow the store.

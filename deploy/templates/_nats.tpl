@@ -18,6 +18,15 @@
 {{ div (mul (include "kubecourier.bytes" .Values.nats.storage.size) 9) 10 }}
 {{- end }}
 
+{{/* The bridge's --store-bytes, if it is known. It stays below JetStream's own limit. */}}
+{{- define "kubecourier.bridge.storeBytes" -}}
+{{- if .Values.nats.enabled -}}
+{{ div (mul (include "kubecourier.bytes" .Values.nats.storage.size) 8) 10 }}
+{{- else if .Values.externalNats.storeBytes -}}
+{{ include "kubecourier.bytes" .Values.externalNats.storeBytes }}
+{{- end -}}
+{{- end }}
+
 {{/* The keys of externalNats.existingSecret that are mounted as files, by their variables. */}}
 {{- define "kubecourier.nats.files" -}}
 {{- if not .Values.nats.enabled }}

@@ -4,6 +4,9 @@
   (print "--max-bytes=" .Values.bridge.maxBytes)
   (print "--stream-replicas=" $copies)
 }}
+{{- with include "kubecourier.bridge.storeBytes" . }}
+{{- $args = append $args (print "--store-bytes=" .) }}
+{{- end }}
 {{- if not .Values.fission.enabled }}
 {{- $args = append $args "--kind=WatchTrigger" }}
 {{- end }}

@@ -34,13 +34,10 @@
 {{- end }}
 
 {{- $external := .Values.externalNats }}
-{{- range $key := list "url" "domain" "inboxPrefix" "tlsFirst" }}
+{{- range $key := list "url" "domain" "inboxPrefix" "tlsFirst" "storeBytes" }}
 {{- if and $.Values.nats.enabled (get $external $key) }}
 {{- fail (printf "externalNats.%s would be ignored: set nats.enabled=false" $key) }}
 {{- end }}
-{{- end }}
-{{- if and .Values.nats.enabled (ge (include "kubecourier.bytes" .Values.bridge.maxBytes | int64) (include "kubecourier.nats.storeBytes" . | int64)) }}
-{{- fail "one trigger could fill NATS' store, which stops them all: lower bridge.maxBytes, or raise nats.storage.size" }}
 {{- end }}
 {{- if not .Values.nats.enabled }}
 {{- if not $external.url }}

@@ -31,8 +31,8 @@ metadata:
   {{- include "kubecourier.monitoringMetadata" (list . "alerts" $monitoring.alerts.labels) | nindent 2 }}
 spec:
   {{- $alerts := .Files.Get "files/alerts.yaml" | replace "JOB" $job | fromYaml }}
-  {{- if .Values.nats.enabled }}
-  {{- $store := .Files.Get "files/store-alerts.yaml" | replace "JOB" $job | replace "STORE_BYTES" (include "kubecourier.nats.storeBytes" .) | fromYaml }}
+  {{- if include "kubecourier.bridge.storeBytes" . }}
+  {{- $store := .Files.Get "files/store-alerts.yaml" | replace "JOB" $job | replace "STORE_BYTES" (include "kubecourier.bridge.storeBytes" .) | fromYaml }}
   {{- $_ := set $alerts "groups" (concat $alerts.groups $store.groups) }}
   {{- end }}
   {{- toYaml $alerts | nindent 2 }}

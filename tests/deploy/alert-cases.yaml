@@ -113,11 +113,11 @@ tests:
     interval: 1m
     input_series:
       - series: kubecourier_log_bytes{job="fission/kubecourier-metrics", namespace="shop", trigger="orders", pod="a"}
-        values: 9663676416x20 # half of 18 GiB
+        values: 8589934592x20 # half of 16 GiB
       - series: kubecourier_log_bytes{job="fission/kubecourier-metrics", namespace="shop", trigger="orders", pod="b"}
-        values: 9663676416x20
+        values: 8589934592x20
       - series: kubecourier_log_bytes{job="fission/kubecourier-metrics", namespace="shop", trigger="growing"}
-        values: 0x10 5798205850x10
+        values: 0x10 5153960755x10
     alert_rule_test:
       - {eval_time: 10m, alertname: KubecourierStoreFilling}
       - eval_time: 17m
@@ -126,4 +126,4 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: The logs take 80% of NATS' store.
-              description: A full store stops every trigger. Lower bridge.maxBytes before then, or grow the volumes.
+              description: Triggers with large backlogs will pause. See their sizes in kubecourier status, or grow the store.
