@@ -1,4 +1,4 @@
-"""Writes a trigger's conditions, and a Warning Event when one turns bad."""
+"""Writes a trigger's conditions, and a Warning Event when one turns bad or its log is lost."""
 
 import asyncio
 import math
@@ -18,6 +18,7 @@ from kubecourier.kube.observations import at_or_before
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import Reason
 from kubecourier.schemas.kinds import KINDS
+from kubecourier.schemas.losses import Loss
 from kubecourier.schemas.triggers import Ref
 from kubecourier.service.logs import logger
 from kubecourier.service.tasks import as_trigger_error, wait
@@ -52,9 +53,14 @@ class ConditionWriter:
         self._rivalry = Rivalry()
         self._relay_missed: float | None = None
         self._warned: dict[str, float] = {}
+        self._loss: Loss | None = None  # until its Event has been written
 
     def update(self, verdict: Verdict | None) -> None:
         self._verdict = verdict
+        self._stale.set()
+
+    def announce(self, loss: Loss) -> None:
+        self._loss = loss
         self._stale.set()
 
     async def run(self) -> None:
@@ -66,6 +72,9 @@ class ConditionWriter:
             try:
                 if trigger and self._verdict:
                     await self._reconcile(trigger, self._verdict)
+                if trigger and (loss := self._loss):
+                    await self._write_event(loss.reason, loss.message)
+                    self._loss = None
                 backoff.reset()
             except Exception as cause:
                 error = as_trigger_error(cause, self._ref)
@@ -106,7 +115,9 @@ class ConditionWriter:
                 logger.warning("bridges conflict", trigger=str(self._ref), cause=CONFLICT.message)
 
     def _derive(self, verdict: Verdict, before: dict[str, Condition]) -> dict[str, Condition]:
-        delivering = conditions.delivering(self._ref, verdict, self._catalog, self._members)
+        delivering = conditions.delivering(
+            self._ref, verdict, self._catalog, self._members, served=conditions.show_service(before)
+        )
         if delivering.reason != Reason.NO_RELAY:
             self._relay_missed = None
         elif self._relay_missed is None:
@@ -144,12 +155,16 @@ class ConditionWriter:
         self._version = answer["metadata"]["resourceVersion"] if kept else None
 
     async def _warn(self, condition: Condition) -> None:
-        ref, reason, now = self._ref, condition.reason, time.monotonic()
+        reason, now = condition.reason, time.monotonic()
         bad = condition.status == "False" or reason == Reason.BRIDGE_CONFLICT
         recent = now - self._warned.get(reason, -math.inf) < WARN_AGAIN_AFTER
         if not bad or recent or reason in (Reason.PAUSED, Reason.STARTING):
             return
         self._warned[reason] = now
+        await self._write_event(reason, condition.message)
+
+    async def _write_event(self, reason: str, message: str) -> None:
+        ref = self._ref
         event = {
             "metadata": {"generateName": f"{ref.name[:200].rstrip('.-')}-"},
             "involvedObject": {
@@ -161,7 +176,7 @@ class ConditionWriter:
             },
             "type": "Warning",
             "reason": reason,
-            "message": condition.message[:1000],
+            "message": message[:1000],
             "source": {"component": "kubecourier"},
             "count": 1,
             "firstTimestamp": _now(),

@@ -2,10 +2,16 @@
 
 from typing import NamedTuple
 
+from kubecourier.bridge.roster import Condition
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.members import Members
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.triggers import Ref
+
+NOTHING_YET = "nothing has been stored to deliver"
+# Once a trigger has had a log, its `Delivering` condition begins with this whenever it is Unknown.
+# Conditions outlive NATS, so this is how a bridge can tell a lost store from a new trigger.
+NOTHING_NEW = "nothing new is being stored to deliver"
 
 
 class Verdict(NamedTuple):
@@ -29,16 +35,27 @@ def ready(verdict: Verdict) -> Finding:
     return Finding("True", Reason.SUBSCRIBED, f"every change is being stored{warning}")
 
 
-def delivering(ref: Ref, verdict: Verdict, catalog: Catalog, members: Members) -> Finding:
+def show_service(conditions: dict[str, Condition]) -> bool:
+    """Whether a trigger has had a log. `Ready` cannot tell, since Fission writes that too."""
+    found = conditions.get("Delivering", Condition())
+    return found.status in ("True", "False") or found.message.startswith(NOTHING_NEW)
+
+
+def delivering(
+    ref: Ref, verdict: Verdict, catalog: Catalog, members: Members, *, served: bool
+) -> Finding:
+    """`served` says whether the trigger's earlier conditions show that it has had a log."""
     record, control = catalog.triggers.get(ref.uid), catalog.controls.get(ref.uid)
     report, problem = catalog.reports.get(ref.uid), verdict.problem
     if not catalog.broker.connected:
-        return Finding("Unknown", Reason.BROKER_UNAVAILABLE, catalog.broker.trouble)
+        trouble = catalog.broker.trouble
+        message = f"{NOTHING_NEW}: {trouble}" if served else trouble
+        return Finding("Unknown", Reason.BROKER_UNAVAILABLE, message)
     if problem and not (record and record.log):
-        return Finding("Unknown", problem.reason, "nothing has been stored to deliver")
+        return Finding("Unknown", problem.reason, NOTHING_NEW if served else NOTHING_YET)
     stopped = None
     if problem and problem.reason != Reason.BACKLOG_FULL:
-        stopped = Finding("Unknown", problem.reason, "nothing new is being stored to deliver")
+        stopped = Finding("Unknown", problem.reason, NOTHING_NEW)
     if record and record.spec and record.spec.target is None:
         return stopped or Finding("True", Reason.NO_TARGET, "without a target, stored is done")
     if control and control.paused:

@@ -63,6 +63,7 @@ class Bridge:
             release=__version__,
             taking=False,
             namespaces=settings.namespaces,
+            store_bytes=settings.store_bytes,
         )
         self._settings = settings
         self._api = api

@@ -11,12 +11,13 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from kubecourier.bridge.condition_writer import ConditionWriter
-from kubecourier.bridge.conditions import Verdict
+from kubecourier.bridge.conditions import Verdict, show_service
 from kubecourier.bridge.metrics import TRIGGER_READY
 from kubecourier.bridge.roster import Trigger
 from kubecourier.broker.catalog import Catalog
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import Problem, Reason, TriggerError
+from kubecourier.schemas.losses import Loss, LossReason
 from kubecourier.schemas.state import TriggerRecord
 from kubecourier.service.logs import logger
 from kubecourier.service.metrics import Series
@@ -68,6 +69,18 @@ class Status:
         field = warning.partition(" ")[0] if warning.startswith("spec.") else "an object"
         self._warnings.setdefault(field, warning)
         self._warned = time.monotonic()
+
+    def find_loss(self, record: TriggerRecord, empty_log: str) -> Loss | None:
+        """Given the id of a log that is still empty, return a loss if the trigger had another."""
+        if record.log != empty_log and (record.log or show_service(self.trigger.conditions)):
+            return Loss(LossReason.STORE_LOST.value, time.time())
+        return None
+
+    def announce(self, loss: Loss) -> None:
+        logger.warning(
+            "the store was lost", trigger=str(self.ref), count="unknown", cause=loss.message
+        )
+        self._conditions.announce(loss)
 
     @contextmanager
     def showing(self, problem: Problem) -> Iterator[None]:

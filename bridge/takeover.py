@@ -73,9 +73,12 @@ class Takeover:
                 except TriggerError as error:
                     status.claimed = await claim(problem=error.problem)
                     raise
-                await claim(spec=spec)  # before the log, so that no log is ever without a record
+                record = await claim(spec=spec)  # first, so that no log is ever without a record
                 log = await Log.ensure(broker, ref, self._replicas)
-                record = await claim(log=log.id)
+                loss = None if end else status.find_loss(record, log.id)
+                record = await claim(log=log.id, loss=loss or record.loss)
+                if loss:
+                    status.announce(loss)
                 writer = await stack.enter_async_context(self._writer(log, end, spec))
                 status.claimed = record
             yield spec, writer

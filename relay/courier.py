@@ -22,7 +22,6 @@ from kubecourier.relay.targets.http import TooLate
 from kubecourier.relay.targets.sender import Sender
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.state import Job
-from kubecourier.service.logs import logger
 from kubecourier.service.tracing import Tracer
 
 
@@ -76,7 +75,7 @@ class Courier:
         sender, old = config.sender(function), config.spec.sends_old_object
         event = await retrying(self._broker, lambda: reader.event(send.seq, cached, old=old))
         if event is None or sender is None:
-            logger.warning("events have been removed from NATS", trigger=self._trigger, count=1)
+            reader.note_removed(1)
             return Ended()
         if send.doomed:
             return await self.give_up(event, send, send.doomed, function)

@@ -30,6 +30,7 @@ from kubecourier.relay.progress.committer import GROUP, Committer
 from kubecourier.relay.progress.dead_letters import DeadLetters
 from kubecourier.relay.progress.jobs import reader_of
 from kubecourier.relay.progress.lease import Lease
+from kubecourier.relay.progress.losses import Losses
 from kubecourier.relay.progress.readers import Reader
 from kubecourier.relay.progress.retrying import retrying
 from kubecourier.relay.scheduling.cooldowns import Cooldowns
@@ -96,6 +97,7 @@ class Dispatcher:
         progress: Progress,
         config: DeliveryConfig,
         dead_letters: DeadLetters,
+        losses: Losses,
         meters: Meters,
         unsent: Unsent,
         tracer: Tracer | None,
@@ -105,6 +107,7 @@ class Dispatcher:
         self._log = log
         self._broker = log.stream.broker
         self._stored = progress
+        self._losses = losses
         self._meters = meters
         self._unsent = unsent
         self._messages: list[_Message] = []  # at most one from each task
@@ -303,7 +306,7 @@ class Dispatcher:
         if job:
             reader = reader_of(job, self._log, cursor)
         else:
-            reader = Reader(self._log, cursor, look_ahead=policy.latest_only)
+            reader = Reader(self._log, cursor, self._losses, look_ahead=policy.latest_only)
         feed = self._feeds[id] = _Feed(Track(job, cursor, policy, self._unsent), reader)
         feed.task = self._spawn(self._read(feed))
 

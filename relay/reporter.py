@@ -5,6 +5,8 @@ import itertools
 import time
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from kubecourier.broker import backlog
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.errors import BrokerError
@@ -12,6 +14,7 @@ from kubecourier.broker.log import Log
 from kubecourier.relay.dispatcher import LIVE, Dispatcher
 from kubecourier.relay.metrics import Meters
 from kubecourier.relay.progress.dead_letters import RECOUNT, DeadLetters
+from kubecourier.relay.progress.losses import Losses
 from kubecourier.relay.scheduling.lanes import Lane
 from kubecourier.relay.scheduling.outcomes import Outcome
 from kubecourier.schemas.conditions import Problem
@@ -27,10 +30,15 @@ MEASURE_EVERY = 5
 
 
 async def publish(catalog: Catalog, trigger: Ref, report: Report) -> None:
+    """Replace all of the stored report but its losses, to which only `Losses` adds."""
+
+    def with_losses_of(old: Report | None) -> Report:
+        return replace(report, losses=old.losses if old else ())
+
     before = catalog.reports.get(trigger.uid, Report())
-    if report == before:
+    if with_losses_of(before) == before:
         return
-    await catalog.tables.reports.update(trigger.uid, lambda _: report)
+    await catalog.tables.reports.update(trigger.uid, with_losses_of)
     if not report.problem:
         if before.problem:
             logger.info("delivering again", trigger=str(trigger))
@@ -46,12 +54,14 @@ class Reporter:
         log: Log,
         dispatcher: Dispatcher,
         dead_letters: DeadLetters,
+        losses: Losses,
         meters: Meters,
     ) -> None:
         self._catalog = catalog
         self._log = log
         self._dispatcher = dispatcher
         self._dead_letters = dead_letters
+        self._losses = losses
         self._meters = meters
         self._count = 0  # of dead letters
         self._oldest: float | None = None
@@ -66,6 +76,7 @@ class Reporter:
                 active.clear()
                 with suppress(BrokerError):
                     await self._report()
+                    await self._losses.report()
                     busy = any(track.lanes for track in self._dispatcher.tracks.values())
                     if round % MEASURE_EVERY == 0 or not busy:
                         await self._measure()

@@ -21,12 +21,14 @@ from kubecourier.relay.metrics import Meters
 from kubecourier.relay.progress.dead_letters import DeadLetters
 from kubecourier.relay.progress.failures import CommitFailures
 from kubecourier.relay.progress.lease import Lease
+from kubecourier.relay.progress.losses import Losses
 from kubecourier.relay.reporter import Reporter
 from kubecourier.relay.scheduling.track import Unsent
 from kubecourier.relay.settings import Settings
 from kubecourier.relay.targets.sender import Outlets
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import TriggerError
+from kubecourier.schemas.losses import LossReason
 from kubecourier.schemas.records import Position
 from kubecourier.schemas.state import Control, Cursor, Progress, Report
 from kubecourier.schemas.triggers import Ref, Spec
@@ -68,6 +70,7 @@ class Worker:
         self._tracer = tracer
         self._noticed = asyncio.Event()
         self._backoff = Backoff()
+        self._losses = Losses(catalog.tables.reports, trigger.uid)
 
     def notice(self, spec: Spec) -> None:
         """Hear that the spec, the operators' requests or the endpoints may have changed."""
@@ -98,15 +101,17 @@ class Worker:
         progress = await lease.acquire(self._members, drain_timeout + HANDOVER_GRACE, self.stop)
         if progress is None:
             return
-        progress, dead_letters = await self._rewind(log, progress), DeadLetters(log)
+        progress = await self._rewind(log, lease, progress)
+        dead_letters, losses = DeadLetters(log), self._losses
         dispatcher = Dispatcher(
-            log, lease, progress, config, dead_letters, meters, self._unsent, self._tracer
+            log, lease, progress, config, dead_letters, losses, meters, self._unsent, self._tracer
         )
-        reports = Reporter(self._catalog, log, dispatcher, dead_letters, meters)
+        reports = Reporter(self._catalog, log, dispatcher, dead_letters, losses, meters)
         async with alongside(self._keep_configured(dispatcher, config), reports.run()):
             await dispatcher.run(self.stop, drain_timeout)
+        await losses.report()
 
-    async def _rewind(self, log: Log, progress: Progress) -> Progress:
+    async def _rewind(self, log: Log, lease: Lease, progress: Progress) -> Progress:
         """If NATS has lost the log's end, what was said of those sequences no longer holds."""
         live = await _rewound(log, progress.live)
         if live is not progress.live:
@@ -122,7 +127,18 @@ class Worker:
                 await self._catalog.tables.controls.update(self._trigger.uid, capped)
                 raise LogChanged("NATS has lost the events that were to be skipped")
         jobs = {id: await _rewound(log, cursor) for id, cursor in progress.jobs.items()}
-        return replace(progress, live=live, jobs=jobs)
+        rewound = replace(progress, live=live, jobs=jobs)
+        if live is not progress.live:
+            await lease.commit(rewound)  # or the next relay would count the same loss again
+            self._count_lost_end(progress.live.position, live.position)
+        return rewound
+
+    def _count_lost_end(self, read: Position, kept: Position) -> None:
+        """Only the events that the relay had read can be counted."""
+        count = max(0, read.events - kept.events) if kept.epoch or not kept.seq else 0
+        logger.warning("NATS has lost the end of the log", trigger=str(self._trigger), count=count)
+        if count:
+            self._losses.add(LossReason.LOG_END_LOST, count)
 
     async def _keep_configured(self, dispatcher: Dispatcher, config: DeliveryConfig) -> None:
         while True:

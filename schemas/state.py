@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.events import Event, EventType
+from kubecourier.schemas.losses import Loss
 from kubecourier.schemas.records import Position
 from kubecourier.schemas.triggers import Ref, Spec, Target
 
@@ -20,6 +21,7 @@ class TriggerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     spec: Spec | None = None  # the last valid spec; waiting events are still delivered by it
     log: str = ""  # the id of its log, once it has one
     problem: Problem | None = None  # why it is not Ready
+    loss: Loss | None = None  # set if NATS has lost an earlier log of this trigger
     warning: str = ""  # a problem that does not stop the trigger, such as a `when` that fails
     deleted: float | None = None  # when a bridge saw that it was gone
     # How many events were waiting, and how many dead letters there were, when it was deleted.
@@ -141,6 +143,7 @@ class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
     problem: Problem | None = None
     replay: str = ""  # the id of the job that has the problem; empty if live events have it
     dead_letters: int = 0
+    losses: tuple[Loss, ...] = ()  # one for each reason
 
 
 class Letter(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -179,6 +182,7 @@ class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # What a relay can reach: the router, and by name the endpoints, each with its namespaces.
     router: bool = False
     endpoints: dict[str, tuple[str, ...]] | None = None  # None: its release does not say
+    store_bytes: int | None = None  # a bridge's --store-bytes
     gone: bool = False
 
     def reaches(self, target: Target, namespace: str) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import click
 
+from kubecourier.broker.client import Broker
 from kubecourier.broker.options import NatsOptions
 from kubecourier.cli import options, terminal
 from kubecourier.cli.arguments import Place, place_options
@@ -62,20 +63,34 @@ async def until_unread(work: Coroutine[Any, Any, None]) -> None:
         task.result()
 
 
-def with_store(command: AsyncCommand) -> Callable[..., None]:
-    """Add the flags for the namespace and NATS, and pass `store` and `place`."""
+def with_unread_store(command: AsyncCommand) -> Callable[..., None]:
+    """Add the flags for the namespace and NATS, and pass `store` and `place`.
+
+    The command must load the store's catalog itself.
+    """
 
     @place_options
     @options.nats_options
     @functools.wraps(command)
     def connected(nats: NatsOptions, **flags: Any) -> None:
         async def work() -> None:
-            async with Store.open(nats) as store:
-                await command(store=store, **flags)
+            async with Broker.connect(nats) as broker:
+                await command(store=Store(broker), **flags)
 
         run(work())
 
     return connected
+
+
+def with_store(command: AsyncCommand) -> Callable[..., None]:
+    """As `with_unread_store`, but with the catalog loaded."""
+
+    @functools.wraps(command)
+    async def loaded(store: Store, **flags: Any) -> None:
+        await store.catalog.load()
+        await command(store=store, **flags)
+
+    return with_unread_store(loaded)
 
 
 def with_trigger(command: AsyncCommand) -> Callable[..., None]:

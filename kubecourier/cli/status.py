@@ -12,14 +12,18 @@ from rich.text import Text
 from kubecourier.broker.errors import BrokerError
 from kubecourier.cli import arguments, terminal
 from kubecourier.cli.arguments import Place
-from kubecourier.cli.running import until_unread, with_store
+from kubecourier.cli.running import until_unread, with_unread_store
 from kubecourier.cli.terminal import age, count, table, text
 from kubecourier.operations.diagnosis import DEAD_LETTERS, DELETED, NO_BRIDGE, WARNING, Finding
-from kubecourier.operations.status import Status, TriggerStatus, gather
+from kubecourier.operations.status import Loss, Status, TriggerStatus, gather, without_catalog
 from kubecourier.operations.store import Store
 from kubecourier.schemas.conditions import Reason
+from kubecourier.schemas.units import format_size
 
 REFRESH = 1.5
+# The overview shows a loss for this long. `status TRIGGER` and the JSON always do.
+RECENT = 7 * 86400
+UNKNOWN = "?"
 _COLOURS: dict[str, str] = {
     Reason.DELIVERING: "green",
     Reason.NO_TARGET: "green",
@@ -36,14 +40,22 @@ _COLOURS: dict[str, str] = {
 @arguments.all_namespaces("Triggers of all namespaces, as without -n.")
 @arguments.output("table", "json")
 @click.option("-w", "--watch", is_flag=True, help="Keep it current. JSON comes a line at a time.")
-@with_store
+@click.option("--deleted", is_flag=True, help="List deleted triggers too, as JSON always does.")
+@with_unread_store
 async def command(
-    store: Store, place: Place, trigger: str | None, everywhere: bool, output: str, watch: bool
+    store: Store,
+    place: Place,
+    trigger: str | None,
+    everywhere: bool,
+    output: str,
+    watch: bool,
+    deleted: bool,
 ) -> None:
     """Show what waits, what fails and why, and the next step.
 
-    Without TRIGGER it shows every trigger, or with -n those of one namespace. With TRIGGER it
-    adds the held objects and the replays.
+    Without TRIGGER it shows every trigger, or with -n those of one namespace, and the size of
+    the store. Deleted triggers are only counted. With TRIGGER it adds the held objects and the
+    replays.
 
     \b
     Examples:
@@ -56,15 +68,23 @@ async def command(
     async def look() -> Status:
         if trigger:
             return await gather(store, [await store.find(place.qualify(trigger))])
-        triggers = store.triggers().values()
-        return await gather(store, [t for t in triggers if namespace in (None, t.ref.namespace)])
+        chosen = [t for t in store.triggers().values() if namespace in (None, t.ref.namespace)]
+        return await gather(store, chosen, total=True)
 
     def page(status: Status) -> Group:
-        return Group(*(_detail(status) if trigger else _overview(status, namespace)))
+        if trigger:
+            return Group(*_detail(status))
+        return Group(*_overview(status, namespace, with_deleted=deleted))
 
     def print_json(status: Status) -> None:
         click.echo(terminal.as_json(status, indent=None if watch else 2))
 
+    try:
+        await store.catalog.load()
+    except BrokerError as error:
+        if output == "table":
+            terminal.show(*_services(await without_catalog(store, error)))
+        raise
     status = await look()
     if watch and output == "table" and sys.stdout.isatty():
         with Live(page(status), console=terminal.console()) as live:
@@ -92,25 +112,13 @@ async def _watch(
             warned = True
 
 
-def _overview(status: Status, namespace: str | None) -> Iterator[RenderableType]:
-    if status.triggers:
-        yield table(
-            ["TRIGGER", "STATE", "BACKLOG", "OLDEST", "HELD", "DEAD", "REPLAYS", "BRIDGE", "RELAY"],
-            [
-                (
-                    each.trigger,
-                    _state(each.state),
-                    f"{each.backlog:,}",
-                    age(each.backlog_age_seconds),
-                    f"{each.held_objects:,}",
-                    f"{each.dead_letters:,}",
-                    len(each.replays),
-                    each.owners.bridge,
-                    each.owners.relay,
-                )
-                for each in status.triggers
-            ],
-        )
+def _overview(
+    status: Status, namespace: str | None, *, with_deleted: bool
+) -> Iterator[RenderableType]:
+    listed = [each for each in status.triggers if with_deleted or each.state != DELETED]
+    if listed:
+        counts = ["BACKLOG", "OLDEST", "HELD", "DEAD", "REPLAYS"]
+        yield table(["TRIGGER", "STATE", *counts, "BRIDGE", "RELAY", "SIZE"], map(_row, listed))
     elif not status.replicas:
         yield "No triggers are known, and no service answers: check --nats-url and --prefix."
     elif any(finding.reason == NO_BRIDGE for finding in status.findings):
@@ -118,6 +126,68 @@ def _overview(status: Status, namespace: str | None) -> Iterator[RenderableType]
     else:
         where = f" in {namespace}" if namespace else ""
         yield f"No triggers are known{where}. `kubecourier watch create` makes one."
+    yield ""
+    yield from _store(status)
+    if not with_deleted:
+        yield from _deleted([each for each in status.triggers if each.state == DELETED])
+    yield from _services(status)
+    said = {finding.reason for finding in status.findings}
+    for each in listed:
+        if each.state == DELETED and not (each.left_waiting or each.left_dead_letters):
+            continue
+        for finding in each.findings:
+            if finding.reason not in said:
+                yield from _finding(finding, f"{each.trigger}: ")
+        for loss in each.losses:
+            if loss.age_seconds < RECENT:
+                yield from _loss(loss, f"{each.trigger}: ")
+
+
+def _row(shown: TriggerStatus) -> tuple[object, ...]:
+    counts = [
+        f"{shown.backlog:,}",
+        age(shown.backlog_age_seconds),
+        f"{shown.held_objects:,}",
+        f"{shown.dead_letters:,}",
+    ]
+    return (
+        shown.trigger,
+        _state(shown.state),
+        *(value if shown.measured else UNKNOWN for value in counts),
+        len(shown.replays),
+        shown.owners.bridge,
+        shown.owners.relay,
+        _size(shown.bytes),
+    )
+
+
+def _store(status: Status) -> Iterator[RenderableType]:
+    if (store := status.store) is None:
+        return
+    line = f"The store holds {format_size(store.bytes)}"
+    if store.limit_bytes:
+        line += f" of {format_size(store.limit_bytes)} ({store.bytes / store.limit_bytes:.0%})"
+    if store.unmeasured_triggers:
+        line += f", not counting {count(store.unmeasured_triggers, 'trigger')} of unknown size"
+    if store.deleted_bytes:
+        line += f". Deleted triggers take {format_size(store.deleted_bytes)} of that"
+    yield f"{line}."
+
+
+def _deleted(triggers: list[TriggerStatus]) -> Iterator[RenderableType]:
+    if not triggers:
+        return
+    line = f"Not shown: {count(len(triggers), 'deleted trigger')}"
+    waiting = sum(each.left_waiting for each in triggers)
+    letters = sum(each.left_dead_letters for each in triggers)
+    if waiting or letters:
+        line += f", which left {count(waiting, 'waiting event')}"
+        line += f" and {count(letters, 'dead letter')}"
+    colour = "yellow" if waiting or letters else "dim"
+    yield text(f"{line}. See `kubecourier status --deleted`.", colour)
+
+
+def _services(status: Status) -> Iterator[RenderableType]:
     if status.replicas:
         yield ""
         yield table(
@@ -137,25 +207,24 @@ def _overview(status: Status, namespace: str | None) -> Iterator[RenderableType]
         )
     for finding in status.findings:
         yield from _finding(finding)
-    said = {DELETED, *(finding.reason for finding in status.findings)}
-    for each in status.triggers:
-        for finding in each.findings:
-            if finding.reason not in said:
-                yield from _finding(finding, f"{each.trigger}: ")
 
 
 def _detail(status: Status) -> Iterator[RenderableType]:
     [shown] = status.triggers
     oldest = f", the oldest {age(shown.backlog_age_seconds)} old" if shown.backlog else ""
+    counts = {
+        "Backlog": count(shown.backlog, "event") + oldest,
+        "Held objects": f"{shown.held_objects:,}",
+        "Dead letters": f"{shown.dead_letters:,}",
+    }
     yield terminal.fields(
         {
             "Trigger": f"{shown.trigger} ({shown.kind})",
             "Watches": shown.resource,
             "Target": shown.target,
             "State": _state(shown.state),
-            "Backlog": count(shown.backlog, "event") + oldest,
-            "Held objects": f"{shown.held_objects:,}",
-            "Dead letters": f"{shown.dead_letters:,}",
+            **(counts if shown.measured else dict.fromkeys(counts, UNKNOWN)),
+            "Size": _size(shown.bytes),
             "Bridge": shown.owners.bridge,
             "Relay": shown.owners.relay,
         }
@@ -172,6 +241,8 @@ def _detail(status: Status) -> Iterator[RenderableType]:
         )
     for finding in shown.findings:
         yield from _finding(finding)
+    for loss in shown.losses:
+        yield from _loss(loss)
 
 
 def _held(shown: TriggerStatus) -> Iterator[RenderableType]:
@@ -190,6 +261,15 @@ def _finding(finding: Finding, about: str = "") -> Iterator[RenderableType]:
     yield ""
     yield Text.assemble(text(about, "bold"), _state(finding.reason))
     yield terminal.fields({"  Cause": finding.cause, "  Next": finding.next_step})
+
+
+def _loss(loss: Loss, about: str = "") -> Iterator[RenderableType]:
+    cause = f"{age(loss.age_seconds)} ago: {loss.cause}"
+    return _finding(Finding(loss.reason, cause, loss.next_step), about)
+
+
+def _size(size: int | None) -> str:
+    return UNKNOWN if size is None else format_size(size)
 
 
 def _state(reason: str) -> Text:

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.members import owner
 from kubecourier.schemas.conditions import Problem, Reason
+from kubecourier.schemas.losses import LossReason
 from kubecourier.schemas.state import Held, Job, Member, Report, TriggerRecord
 from kubecourier.schemas.triggers import Function, Target
 
@@ -27,7 +29,7 @@ NEXT_STEPS: dict[str, str] = {
     Reason.API_UNAVAILABLE: "Restore the bridge's way to the API server. It will catch up.",
     Reason.BROKER_UNAVAILABLE: "Check that NATS is healthy and has room.",
     Reason.BACKLOG_FULL: "Mend the target, run `kubecourier dead drop {trigger} --all` or "
-    "`kubecourier skip {trigger} --all`, or raise the bridge's --max-bytes.",
+    "`kubecourier skip {trigger} --all`, or raise the limit that the cause names.",
     Reason.NEWER_FORMAT: "Upgrade kubecourier: the bridge, the relay and this command.",
     Reason.INTERNAL_ERROR: "Read the log of the replica that owns the trigger.",
     Reason.NO_RELAY: "Start `kubecourier relay`, or see why its pod is not ready. Events wait.",
@@ -52,8 +54,15 @@ NEXT_STEPS: dict[str, str] = {
     Reason.BRIDGE_CONFLICT: "Stop one of the installations, or give each its own --namespace.",
     DEAD_LETTERS: "See `kubecourier dead list {trigger}`, mend the cause, and run "
     "`kubecourier dead retry {trigger} --all`.",
-    DELETED: "`kubecourier tail {trigger}` reads its events until the bridge's --retention ends.",
+    DELETED: "`kubecourier tail {trigger}` reads its events until the bridge's --retention ends, "
+    "or their room is needed.",
     WARNING: f"Correct the trigger: {_EDIT}.",
+    LossReason.STORE_LOST: "If it was paused, run `kubecourier pause {trigger}` again. Have the "
+    "{target} check for deletions that it missed. Give NATS three nodes, and back it up.",
+    LossReason.EVENTS_REMOVED: "Find out who purges kubecourier's streams, unless the trigger had "
+    "no target for a while. `kubecourier replay {trigger} --current` sends each stored state.",
+    LossReason.LOG_END_LOST: "The bridge has stored those changes again, or their net effect. "
+    "If NATS lost power, set its sync_interval to always.",
 }
 # An endpoint has no router, and no secret of Fission's.
 _NEXT_STEPS_FOR_ENDPOINTS: dict[str, str] = {
@@ -76,6 +85,10 @@ _NEXT_STEPS_FOR_REPLAYS: dict[str, str] = {
     Reason.FUNCTION_NOT_FOUND: f"Create the {{target}}, {_CANCEL}",
     Reason.FAILING: f"Mend the {{target}}, {_CANCEL}",
 }
+_UNREADABLE = (
+    "Check that most of NATS' nodes run, and that its store has room: a full cluster takes its "
+    "streams' leaders away. Deleting a large trigger makes room."
+)
 _UNKNOWN_REASON = "Read the logs of the bridge and the relay."
 
 
@@ -107,7 +120,8 @@ def of_trigger(
 ) -> list[Finding]:
     """Return what is wrong with a trigger, in the order in which an event would meet it."""
     if record.deleted is not None:
-        return [advise(record, Problem(DELETED, "the trigger has been deleted"))]
+        cause = f"the trigger has been deleted{_undelivered(record)}"
+        return [advise(record, Problem(DELETED, cause))]
     problems = [refusal, *_of_storing(record, members)]
     findings = [advise(record, problem) for problem in problems if problem]
     if jobs or (record.spec and record.spec.target):
@@ -140,6 +154,21 @@ def advise(
     )
     cause = f"in the replay {replay.id}: {problem.message}" if replay else problem.message
     return Finding(str(problem.reason), cause, step)
+
+
+def of_unreadable(what: str, error: BrokerError) -> Finding:
+    return Finding(Reason.BROKER_UNAVAILABLE.value, f"{what} cannot be read: {error}", _UNREADABLE)
+
+
+def of_earlier(record: TriggerRecord) -> Finding:
+    cause = f"an earlier trigger of this name was deleted{_undelivered(record)}"
+    return Finding(DELETED, cause, "To keep a trigger's backlog, edit it instead of deleting it.")
+
+
+def _undelivered(record: TriggerRecord) -> str:
+    if not record.left_waiting and not record.left_letters:
+        return ""
+    return f" (events waiting: {record.left_waiting:,}, dead letters: {record.left_letters:,})"
 
 
 def _of_storing(record: TriggerRecord, members: Sequence[Member]) -> Iterator[Problem | None]:

@@ -2,22 +2,21 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import Struct
 
 from kubecourier.broker.backlog import Backlog, live_cursor, measure
-from kubecourier.broker.errors import LogChanged
+from kubecourier.broker.errors import BrokerError, LogChanged
 from kubecourier.broker.members import owner
-from kubecourier.operations import diagnosis
+from kubecourier.operations import diagnosis, sizes
 from kubecourier.operations.diagnosis import Finding
 from kubecourier.operations.errors import UnknownTrigger
 from kubecourier.operations.store import Store, Trigger
-from kubecourier.schemas.conditions import Reason
-from kubecourier.schemas.state import Control, Cursor, Member, Progress, Report
-
-AT_ONCE = 32  # triggers
+from kubecourier.schemas.conditions import Problem, Reason
+from kubecourier.schemas.state import Control, Cursor, Member, Progress, Report, TriggerRecord
 
 
 class _Shown(Struct, frozen=True, rename="camel"):
@@ -56,6 +55,14 @@ class Replay(_Shown, frozen=True):
     function: str | None
 
 
+class Loss(_Shown, frozen=True):
+    reason: str
+    events: int | None  # None: unknown
+    age_seconds: float  # since it was last noticed
+    cause: str
+    next_step: str
+
+
 class TriggerStatus(_Shown, frozen=True):
     trigger: str
     kind: str
@@ -71,21 +78,83 @@ class TriggerStatus(_Shown, frozen=True):
     replays: list[Replay]
     owners: Owners
     findings: list[Finding]
+    bytes: int | None  # of one copy of its log and dead letters; None if NATS does not tell
+    measured: bool  # False if NATS did not answer, so that the counts above may be too low
+    losses: list[Loss]
+    left_waiting: int  # what was undelivered when the trigger was deleted
+    left_dead_letters: int
+
+
+class StoreStatus(_Shown, frozen=True):
+    """All triggers together, whichever of them are shown."""
+
+    bytes: int
+    limit_bytes: int | None
+    deleted_bytes: int  # the part of `bytes` that deleted triggers take
+    unmeasured_triggers: int  # these are missing from `bytes`
 
 
 class Status(_Shown, frozen=True):
     replicas: list[Replica]
     findings: list[Finding]
     triggers: list[TriggerStatus]
+    store: StoreStatus | None  # None if only one trigger was asked for, or none could be read
 
 
-async def gather(store: Store, triggers: Sequence[Trigger]) -> Status:
+class _Delivery(Struct, kw_only=True):
+    """What was read about a trigger from its streams, until one of them failed to answer."""
+
+    progress: Progress
+    cursor: Cursor = Cursor()
+    backlog: Backlog = Backlog()
+    letters: int = 0
+    error: BrokerError | None = None
+
+
+async def gather(store: Store, triggers: Sequence[Trigger], *, total: bool = False) -> Status:
+    """With `total`, also measure the whole store."""
+    turns = sizes.turns()
+
+    async def read(trigger: Trigger) -> _Delivery:
+        async with turns.take():
+            return await _read_delivery(trigger)
+
+    uids = list(store.catalog.triggers) if total else [each.ref.uid for each in triggers]
     members = await store.members()
-    shown: list[TriggerStatus] = []
-    for start in range(0, len(triggers), AT_ONCE):
-        batch = triggers[start : start + AT_ONCE]
-        shown += await asyncio.gather(*(_describe(store, each, members) for each in batch))
-    replicas = [
+    measured, deliveries = await asyncio.gather(
+        sizes.measure(store.broker, uids), asyncio.gather(*map(read, triggers))
+    )
+    namesakes = defaultdict(list)
+    for record in store.catalog.triggers.values():
+        namesakes[str(record.ref)].append(record)
+    shown = []
+    for trigger, delivery in zip(triggers, deliveries, strict=True):
+        size, others = measured[trigger.ref.uid], namesakes[str(trigger)]
+        shown.append(_describe(store, trigger, members, delivery, size, others))
+    whole = _total(store, measured, members) if total else None
+    return Status(_replicas(members, shown), diagnosis.of_services(members), shown, whole)
+
+
+async def without_catalog(store: Store, error: BrokerError) -> Status:
+    """Return what the replicas say themselves, which needs no stream."""
+    members = await store.members()
+    findings = [diagnosis.of_unreadable("the list of triggers", error)]
+    return Status(_replicas(members, []), findings + diagnosis.of_services(members), [], None)
+
+
+def _total(store: Store, measured: dict[str, int | None], members: Sequence[Member]) -> StoreStatus:
+    known = {uid: size for uid, size in measured.items() if size is not None}
+    records = store.catalog.triggers
+    return StoreStatus(
+        bytes=sum(known.values()),
+        limit_bytes=min((each.store_bytes for each in members if each.store_bytes), default=None),
+        deleted_bytes=sum(size for uid, size in known.items() if records[uid].deleted is not None),
+        unmeasured_triggers=len(measured) - len(known),
+    )
+
+
+def _replicas(members: Sequence[Member], shown: Sequence[TriggerStatus]) -> list[Replica]:
+    return [
         Replica(
             role=member.role,
             name=member.name,
@@ -96,32 +165,51 @@ async def gather(store: Store, triggers: Sequence[Trigger]) -> Status:
         )
         for member in members
     ]
-    return Status(replicas, diagnosis.of_services(members), shown)
 
 
-async def _describe(store: Store, trigger: Trigger, members: Sequence[Member]) -> TriggerStatus:
+async def _read_delivery(trigger: Trigger) -> _Delivery:
+    record = trigger.record
+    found = _Delivery(progress=Progress(log=record.log))
+    try:
+        progress = await trigger.progress()
+        if progress and progress.log == record.log:
+            found.progress = progress
+        found.letters = await trigger.letters.count()
+        if record.target:
+            with suppress(UnknownTrigger, LogChanged):  # it has no log, and its findings say why
+                log = await trigger.log()
+                found.cursor = live_cursor(log, found.progress)
+                found.backlog = await measure(log, found.cursor)
+    except BrokerError as error:
+        found.error = error
+    return found
+
+
+def _describe(
+    store: Store,
+    trigger: Trigger,
+    members: Sequence[Member],
+    found: _Delivery,
+    size: int | None,
+    namesakes: Sequence[TriggerRecord],
+) -> TriggerStatus:
     record, uid, catalog = trigger.record, trigger.ref.uid, store.catalog
     target = record.target
     control = catalog.controls.get(uid) or Control()
-    letters = await trigger.letters.count()
-    progress, cursor, backlog = await trigger.progress(), Cursor(), Backlog()
-    if progress is None or progress.log != record.log:
-        progress = Progress(log=record.log)
-    if target:
-        with suppress(UnknownTrigger, LogChanged):  # it has no log, and its findings say why
-            log = await trigger.log()
-            cursor = live_cursor(log, progress)
-            backlog = await measure(log, cursor)
+    report = catalog.reports.get(uid) or Report()
+    progress, cursor, backlog, letters = found.progress, found.cursor, found.backlog, found.letters
     findings = diagnosis.of_trigger(
         record,
         members,
-        report=catalog.reports.get(uid) or Report(),
+        report=report,
         paused=control.paused,
         held=progress.held,
         jobs=control.jobs,
         letters=letters,
         refusal=catalog.refused.get(uid),
     )
+    if found.error:
+        findings.append(diagnosis.of_unreadable("its events", found.error))
     healthy = Reason.DELIVERING if target else Reason.NO_TARGET
     since = {hole.seq: hole.failing_since for hole in cursor.holes}
     return TriggerStatus(
@@ -159,7 +247,32 @@ async def _describe(store: Store, trigger: Trigger, members: Sequence[Member]) -
         ],
         owners=_owners(trigger, progress, members),
         findings=findings,
+        bytes=size,
+        measured=found.error is None,
+        losses=_losses(record, report) + _left_by_earlier(record, namesakes),
+        left_waiting=record.left_waiting,
+        left_dead_letters=record.left_letters,
     )
+
+
+def _losses(record: TriggerRecord, report: Report) -> list[Loss]:
+    shown = []
+    for loss in filter(None, (record.loss, *report.losses)):
+        advice = diagnosis.advise(record, Problem(loss.reason, loss.message))
+        age = _age(loss.time) or 0
+        shown.append(Loss(loss.reason, loss.count, age, advice.cause, advice.next_step))
+    return shown
+
+
+def _left_by_earlier(record: TriggerRecord, namesakes: Sequence[TriggerRecord]) -> list[Loss]:
+    """A deleted trigger whose name is in use again has no row of its own."""
+    shown = []
+    for earlier in namesakes:
+        events = earlier.left_waiting + earlier.left_letters
+        if earlier.ref != record.ref and earlier.deleted is not None and events:
+            advice, age = diagnosis.of_earlier(earlier), _age(earlier.deleted) or 0
+            shown.append(Loss(advice.reason, events, age, advice.cause, advice.next_step))
+    return shown
 
 
 def _owners(trigger: Trigger, progress: Progress, members: Sequence[Member]) -> Owners:

@@ -5,10 +5,12 @@ from contextlib import aclosing
 
 from kubecourier.broker.errors import BrokerError, LogChanged
 from kubecourier.broker.log import Batch, Log
+from kubecourier.relay.progress.losses import Losses
 from kubecourier.relay.scheduling.lanes import Item
 from kubecourier.relay.scheduling.track import Arrival, Chunk, Payload
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.events import Event, EventType
+from kubecourier.schemas.losses import LossReason
 from kubecourier.schemas.records import Change, Position, Record, Stored
 from kubecourier.schemas.state import Cursor, Hole, key_hash
 from kubecourier.service.logs import logger
@@ -18,8 +20,14 @@ UNCOMMITTED_NOTES = 10_000
 
 
 class Reader:
-    def __init__(self, log: Log, cursor: Cursor, *, look_ahead: bool = False) -> None:
-        """With `look_ahead`, first find out which events have been superseded meanwhile."""
+    def __init__(
+        self, log: Log, cursor: Cursor, losses: Losses | None = None, *, look_ahead: bool = False
+    ) -> None:
+        """With `look_ahead`, first find out which events have been superseded meanwhile.
+
+        A job has no `losses`, since it only sends again what the live track has dealt with.
+        """
+        self._losses = losses
         self._log = log
         self._cursor = cursor
         self._position = cursor.position
@@ -37,10 +45,7 @@ class Reader:
             else:
                 removed.append(hole)
         if removed:
-            trigger = str(self._log.info.trigger)
-            logger.warning(
-                "events have been removed from NATS", trigger=trigger, count=len(removed)
-            )
+            self.note_removed(len(removed))
             # Those objects go on with their next events.
             after = {hole.key_hash: hole.seq for hole in removed}
             for arrival in await self._scan_unfinished():
@@ -81,6 +86,12 @@ class Reader:
     async def delivered(self, seq: int) -> None:
         """Do what must be done before an event counts as finished."""
 
+    def note_removed(self, count: int) -> None:
+        trigger = str(self._log.info.trigger)
+        logger.warning("events have been removed from NATS", trigger=trigger, count=count)
+        if self._losses:
+            self._losses.add(LossReason.EVENTS_REMOVED, count)
+
     def _wants(self, record: Stored) -> bool:
         return type(record) is Change and not record.untargeted
 
@@ -103,6 +114,9 @@ class Reader:
 
     def _chunk(self, batch: Batch, *, catching_up: bool = False) -> Chunk:
         chunk = Chunk([], catching_up=catching_up)
+        if self._losses and (missing := self._missing_from(batch)):
+            self.note_removed(missing)
+            chunk.commit = True  # or the next relay would count them again
         for record, data in batch:
             if isinstance(record, Stored) and self._wants(record):
                 chunk.arrivals.append(arrival := self._arrival(record))
@@ -113,6 +127,13 @@ class Reader:
                 chunk.commit, self._committed = True, record.seq
         chunk.end = self._position = Position.of(batch[-1][0])
         return chunk
+
+    def _missing_from(self, batch: Batch) -> int:
+        """Count the events that were removed unread, by the running total in each record."""
+        if not self._position.epoch:
+            return 0  # with no record to count from, a removal looks like an ordinary trim
+        present = sum(type(record) is Change for record, _ in batch)
+        return max(0, batch[-1][0].events - self._position.events - present)
 
     def _is_worth_a_commit(self, record: Record) -> bool:
         return type(record) is Change or record.seq > self._committed + UNCOMMITTED_NOTES

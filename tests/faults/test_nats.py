@@ -8,7 +8,9 @@ from kubecourier.broker.stream import Stream
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.schemas.state import Control
 from tests.harness.calls import types
+from tests.harness.cli import Cli
 from tests.harness.health import FEW_LINES, says
+from tests.operator.helpers import loss_shown
 
 
 async def test_nats_restarts_under_writes(own_courier, own_nats, objects):
@@ -104,6 +106,10 @@ async def test_a_log_that_lost_its_end_is_written_again(own_courier, own_nats, o
     news = types(await trigger.news())
     assert (news["b"], "a" in news) == (["ADDED"], True)
     assert trigger.calls("a")[-1].json == await objects.kube.get(objects.manifest("a"))
+    cli = Cli(KUBECOURIER_NATS_URL=own_nats.url, KUBECOURIER_PREFIX=courier.prefix)
+    loss = await loss_shown(cli, f"{objects.namespace}/{trigger.name}", "LogEndLost")
+    assert loss["events"] >= 11  # the edits, and the markers
+    assert courier.relay.log_text().count("NATS has lost the end of the log") == 1
 
 
 async def test_a_store_that_its_own_logs_fill_shows_and_heals_by_a_deletion(own_courier, objects):

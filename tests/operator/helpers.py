@@ -6,7 +6,7 @@ from kubecourier.sandbox import manifests
 from kubecourier.sandbox.kube import Kube
 from kubecourier.sandbox.router import Router, function_path
 from tests.harness.manifests import TRIGGER_KINDS, watch_trigger
-from tests.support import condition
+from tests.support import condition, eventually
 
 KINDS = list(TRIGGER_KINDS)
 ON_A_TRIGGER = [
@@ -47,6 +47,21 @@ def id_of(request):
 
 def step_of(request):
     return int(request.json["metadata"].get("labels", {}).get("step", 0))
+
+
+async def loss_shown(cli, trigger, reason, **wanted):
+    """Waits for the trigger's only loss, which people and scripts must both get."""
+
+    async def check():
+        losses = (await cli.status(trigger))["losses"]
+        assert [loss["reason"] for loss in losses] == [reason]
+        assert {field: losses[0][field] for field in wanted} == wanted
+        return losses[0]
+
+    loss = await eventually(check)
+    assert loss["cause"] in await cli.out("status")
+    assert loss["cause"] in await cli.out("status", trigger)
+    return loss
 
 
 async def diagnosed(cli, trigger, reason, cause, step):

@@ -21,7 +21,9 @@ async def test_a_healthy_trigger_and_its_owners(cli, watch, kind):
     await trigger.add("a")
     await trigger.delivered(1)
     await condition(trigger.kube, trigger.manifest, "Delivering", "True", "Delivering")
-    assert await cli.status(trigger, backlog=0, state="Delivering") == {
+    status = await cli.status(trigger, backlog=0, state="Delivering")
+    assert status.pop("bytes") > 0
+    assert status == {
         "trigger": str(trigger),
         "kind": kind,
         "resource": "pods",
@@ -36,8 +38,12 @@ async def test_a_healthy_trigger_and_its_owners(cli, watch, kind):
         "replays": [],
         "owners": {"bridge": "bridge-0", "relay": "relay-0"},
         "findings": [],
+        "measured": True,
+        "losses": [],
+        "leftWaiting": 0,
+        "leftDeadLetters": 0,
     }
-    row = (await cli.out("status", "-n", trigger.namespace)).splitlines()[1].split()
+    *row, _size = (await cli.out("status", "-n", trigger.namespace)).splitlines()[1].split()
     assert row == [str(trigger), "Delivering", "0", "-", "0", "0", "0", "bridge-0", "relay-0"]
 
 
