@@ -74,7 +74,7 @@ class Bridge:
         self._members = Members(self._broker, me, self._pending.add_everything)
         self._roster = Roster(api, settings, self._pending)
         self._janitor = Janitor(settings, self._catalog, self._roster)
-        self._store = Store(settings, self._catalog, self._janitor)
+        self._store = Store(settings, self._catalog, self._janitor, self._members)
         # Triggers have reflectors apart, so that their list never waits for a tenant's.
         self._trigger_reflectors = Reflectors(group, settings.watch_timeout)
         reflectors = Reflectors(group, settings.watch_timeout)

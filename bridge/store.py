@@ -17,6 +17,7 @@ from kubecourier.bridge.janitor import Janitor
 from kubecourier.bridge.settings import Settings
 from kubecourier.bridge.shares import Shares
 from kubecourier.broker.catalog import Catalog
+from kubecourier.broker.members import Members
 from kubecourier.broker.sizes import account_limit, stream_sizes
 from kubecourier.schemas.conditions import TriggerError
 from kubecourier.service.logs import logger
@@ -45,7 +46,9 @@ class Tenant(Protocol):
 
 
 class Store:
-    def __init__(self, settings: Settings, catalog: Catalog, janitor: Janitor) -> None:
+    def __init__(
+        self, settings: Settings, catalog: Catalog, janitor: Janitor, members: Members
+    ) -> None:
         self.shares = Shares(settings.store_bytes or math.inf)
         self.granted: dict[str, float] = {}  # see `Shares.ceiling`. It outlives a trigger's worker
         self.written = 0  # by this bridge, since the last measurement began
@@ -53,6 +56,7 @@ class Store:
         self._catalog = catalog
         self._broker = catalog.broker
         self._janitor = janitor
+        self._members = members
         self._tenants: set[Tenant] = set()
         self._sizes: dict[str, int] = {}
         self._busy = False
@@ -120,6 +124,7 @@ class Store:
             with self._warning("cannot read the NATS account's limit: set --store-bytes"):
                 limit = await account_limit(self._broker, self._settings.stream_replicas)
                 self.shares = replace(self.shares, store=limit or math.inf)
+                self._members.describe(store_bytes=limit)
             await asyncio.sleep(ACCOUNT_EVERY)
 
     async def _measure(self) -> None:

@@ -182,7 +182,7 @@ class Member(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # What a relay can reach: the router, and by name the endpoints, each with its namespaces.
     router: bool = False
     endpoints: dict[str, tuple[str, ...]] | None = None  # None: its release does not say
-    store_bytes: int | None = None  # a bridge's --store-bytes
+    store_bytes: int | None = None  # a bridge's --store-bytes, or else the account's limit
     gone: bool = False
 
     def reaches(self, target: Target, namespace: str) -> bool:
