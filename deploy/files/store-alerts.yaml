@@ -3,9 +3,9 @@ groups:
   - name: kubecourier-store
     rules:
       - alert: KubecourierStoreFilling
-        expr: sum(max by (namespace, trigger) (kubecourier_log_bytes{job="JOB"})) / STORE_BYTES > 0.75
+        expr: max(kubecourier_store_bytes{job="JOB"}) / STORE_BYTES > 0.75
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The logs take {{ $value | humanizePercentage }} of NATS' store.
+          summary: The triggers take {{ $value | humanizePercentage }} of NATS' store.
           description: Triggers with large backlogs will pause. See their sizes in kubecourier status, or grow the store.

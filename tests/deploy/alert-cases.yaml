@@ -109,15 +109,13 @@ tests:
               summary: A trigger's `when` keeps failing, and drops those events.
               description: *status
 
-  - name: logs add up, but one that two replicas report counts once
+  - name: the store counts once, though each bridge reports it
     interval: 1m
     input_series:
-      - series: kubecourier_log_bytes{job="fission/kubecourier-metrics", namespace="shop", trigger="orders", pod="a"}
-        values: 8589934592x20 # half of 16 GiB
-      - series: kubecourier_log_bytes{job="fission/kubecourier-metrics", namespace="shop", trigger="orders", pod="b"}
-        values: 8589934592x20
-      - series: kubecourier_log_bytes{job="fission/kubecourier-metrics", namespace="shop", trigger="growing"}
-        values: 0x10 5153960755x10
+      - series: kubecourier_store_bytes{job="fission/kubecourier-metrics", pod="a"}
+        values: 8589934592x10 13743895347x10 # half of 16 GiB, and then four fifths
+      - series: kubecourier_store_bytes{job="fission/kubecourier-metrics", pod="b"}
+        values: 8589934592x10 13743895347x10
     alert_rule_test:
       - {eval_time: 10m, alertname: KubecourierStoreFilling}
       - eval_time: 17m
@@ -125,5 +123,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: The logs take 80% of NATS' store.
+              summary: The triggers take 80% of NATS' store.
               description: Triggers with large backlogs will pause. See their sizes in kubecourier status, or grow the store.

@@ -14,6 +14,7 @@ from kubecourier.schemas.triggers import Ref
 from kubecourier.schemas.units import format_size
 from tests.harness.calls import failing
 from tests.harness.cli import Cli
+from tests.operator.helpers import loss_shown
 from tests.support import eventually
 
 SPEC = KINDS["KubernetesWatchTrigger"].parse(fission_trigger("shop", "any"))
@@ -32,7 +33,7 @@ async def test_sizes_and_deleted_triggers(own_courier, objects):
     assert 200_000 < size < 220_000  # the event, and its dead letter
     await kept.has_waiting(0)
     await objects.kube.delete(gone.manifest)
-    await cli.status(gone_name, state="Deleted")
+    await cli.status(gone_name, state="Deleted", leftWaiting=2, leftDeadLetters=0)
 
     status = await cli.json("status", "-n", objects.namespace)
     sizes = {each["trigger"]: each["bytes"] for each in status["triggers"]}
@@ -46,8 +47,12 @@ async def test_sizes_and_deleted_triggers(own_courier, objects):
     assert format_size(sizes[kept_name]) in page
     assert "of 64Mi" in page
     assert gone_name not in page
-    assert "1 deleted trigger" in page
+    assert "1 deleted trigger, which left 2 waiting events" in page
     assert gone_name in await cli.out("status", "--deleted")
+    assert "events waiting: 2" in await cli.out("status", gone_name)
+
+    await courier.watch(objects, "gone")
+    await loss_shown(cli, gone_name, "Deleted", events=2)
 
 
 async def test_streams_without_a_leader_hide_only_their_own_numbers(nats_cluster, prefix):
