@@ -37,7 +37,8 @@ LEAST_GAIN = 0.05
 PATIENCE, POLL, POLL_WHEN_FULL = 2.0, 0.1, 1.0
 # A log without events is rewritten once its outdated notes outweigh the live ones, and this.
 WASTE_BYTES = 256 << 10
-SLICE_BYTES = 1 << 20
+# A slice carries a sixteenth of --max-bytes, within these bounds and one step of the store.
+LEAST_SLICE, MOST_SLICE = 64 << 10, 1 << 20
 STORE_FULL = (
     "the store ({}, see --store-bytes) is nearly full, and this trigger has used up its share with "
     "waiting events, dead letters and the states of live objects. The watch is paused, and catches "
@@ -279,7 +280,7 @@ class Trimmer:
     async def _choose(self, floor: int, excess: float, horizon: float) -> list[_Cut]:
         """Return where each slice ends, so that `excess` bytes go, and all older than `horizon`."""
         index, freed, kept, events = self._writer.index, 0, 0, False
-        slice_bytes = min(SLICE_BYTES, self._store.shares.step)
+        slice_bytes = min(max(LEAST_SLICE, self._limit // 16), MOST_SLICE, self._store.shares.step)
         slices: list[_Cut] = []
         last: _Cut | None = None  # after the last record that is worth removing
         before: _Cut | None = None  # after the record before this one, unless that is a part

@@ -7,6 +7,7 @@ from bench.lab import Lab
 from bench.results import Result
 from bench.scenarios import (
     backlog,
+    churn,
     deletions,
     drain,
     filtered,
@@ -31,6 +32,7 @@ SCENARIOS = {
     "backlog": Scenario(backlog.run, 1),
     "triggers": Scenario(triggers.run, 1),
     "filtered": Scenario(filtered.run, 3),
+    "churn": Scenario(churn.run, 1),
     "deletions": Scenario(deletions.run, 1),
     "outage": Scenario(outage.run, 1),
     # Last, since its pods slow the API server for whatever comes after.

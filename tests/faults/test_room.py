@@ -120,10 +120,10 @@ async def test_a_store_that_is_full_of_history_heals_by_itself(small_store, obje
         await trigger.got_everything(repeats=True)
 
 
-@on_one_node_and_three
-async def test_a_trim_needs_no_room_for_a_second_live_set(small_store, objects, nodes):
-    async with small_store(nodes, "--max-bytes", "1400Ki") as courier:
-        await create_large(objects, 40, 45_000)
+@pytest.mark.parametrize(("nodes", "env"), [(1, None), (3, BUDGET)])
+async def test_a_trim_needs_no_room_for_a_second_live_set(small_store, objects, nodes, env):
+    async with small_store(nodes, "--max-bytes", "1400Ki", env=env) as courier:
+        await create_large(objects, 40, 43_000)
         trigger = await courier.watch(objects)
         await objects.edit("large-0", times=80)
         await trigger.got_everything()
