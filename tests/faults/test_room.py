@@ -124,7 +124,9 @@ async def test_a_store_that_is_full_of_history_heals_by_itself(small_store, obje
 async def test_a_trim_needs_no_room_for_a_second_live_set(small_store, objects, nodes, env):
     async with small_store(nodes, "--max-bytes", "1400Ki", env=env) as courier:
         await create_large(objects, 40, 43_000)
-        trigger = await courier.watch(objects)
+        # The states then lie together at the log's beginning, and the first trim meets them all.
+        trigger = await courier.watch(objects, kind="WatchTrigger", existing="skip")
+        objects.history.clear()
         await objects.edit("large-0", times=80)
         await trigger.got_everything()
         assert_never_stopped(courier)
