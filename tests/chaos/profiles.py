@@ -47,8 +47,8 @@ PROFILES = {
         most_merged=0,
         without=TAKE_HISTORY_AWAY | HOLD_UP_FOR_LONG,
         bridge_flags=("--retention", "1h"),  # so that only the want of room removes anything
-        events=3000,
-        faults=20,
+        events=9000,
+        faults=50,
         store_bytes=32 << 20,
     ),
 }

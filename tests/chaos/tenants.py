@@ -41,8 +41,8 @@ class Tenants:
 
     @property
     def wrote_enough(self):
-        """Two healthy triggers get each write, less what a visitor misses as it comes and goes."""
-        return 1.7 * self._written_bytes >= TURNOVER * self._store_bytes
+        """Two healthy triggers get each write."""
+        return 2 * self._written_bytes >= TURNOVER * self._store_bytes
 
     async def set_up(self):
         await self._kube.create_namespace(NAMESPACE)
