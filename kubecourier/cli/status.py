@@ -14,6 +14,7 @@ from kubecourier.cli import arguments, terminal
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.running import until_unread, with_unread_store
 from kubecourier.cli.terminal import age, count, table, text
+from kubecourier.operations import sizes
 from kubecourier.operations.diagnosis import DEAD_LETTERS, DELETED, NO_BRIDGE, WARNING, Finding
 from kubecourier.operations.status import Loss, Status, TriggerStatus, gather, without_catalog
 from kubecourier.operations.store import Store
@@ -24,6 +25,7 @@ REFRESH = 1.5
 # The overview shows a loss for this long. `status TRIGGER` and the JSON always do.
 RECENT = 7 * 86400
 UNKNOWN = "?"
+LARGEST_SHOWN = 10
 _COLOURS: dict[str, str] = {
     Reason.DELIVERING: "green",
     Reason.NO_TARGET: "green",
@@ -83,7 +85,7 @@ async def command(
         await store.catalog.load()
     except BrokerError as error:
         if output == "table":
-            terminal.show(*_services(await without_catalog(store, error)))
+            await _show_what_is_known(store, error)
         raise
     status = await look()
     if watch and output == "table" and sys.stdout.isatty():
@@ -94,6 +96,16 @@ async def command(
     show(status)
     if watch:
         await until_unread(_watch(store, look, show))
+
+
+async def _show_what_is_known(store: Store, error: BrokerError) -> None:
+    status, largest = await asyncio.gather(
+        without_catalog(store, error), sizes.largest(store.broker, LARGEST_SHOWN)
+    )
+    if largest:
+        rows = [(name, format_size(size)) for name, size in largest]
+        terminal.show(table(["LARGEST TRIGGERS", "SIZE"], rows))
+    terminal.show(*_services(status))
 
 
 async def _watch(

@@ -68,7 +68,7 @@ def show(*parts: RenderableType) -> None:
     screen.width = _UNLIMITED
     with screen.capture() as captured:
         for part in parts:
-            screen.print(part)
+            screen.print(part, crop=False)
     click.echo(_PADDING.sub("", captured.get()), nl=False, color=screen.is_terminal)
 
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from kubecourier.broker.client import Broker
 from kubecourier.broker.errors import BrokerError, StreamMissing
 from kubecourier.broker.letters import Letters
+from kubecourier.broker.log import Log
+from kubecourier.broker.sizes import stream_sizes
 from kubecourier.broker.stream import Stream
 from kubecourier.service.tasks import ExpiringSemaphore
 
@@ -32,6 +34,23 @@ async def measure(broker: Broker, uids: Iterable[str]) -> dict[str, int | None]:
 
     await asyncio.gather(*map(measure_one, sizes))
     return sizes
+
+
+async def largest(broker: Broker, count: int) -> list[tuple[str, int]]:
+    """Return the names and sizes of the largest triggers, as far as NATS tells, without a catalog.
+
+    In a full cluster that is what an operator needs, to choose one to delete.
+    """
+    found = []
+    with suppress(BrokerError):
+        start = broker.names.log_stream("")
+        streams = await stream_sizes(broker, {})
+        uids = [name.removeprefix(start) for name in streams if name.startswith(start)]
+        known = {uid: size for uid, size in (await measure(broker, uids)).items() if size}
+        for uid in sorted(known, key=lambda uid: -known[uid])[:count]:
+            log = await Log.open(broker, uid)
+            found.append((str(log.info.trigger), known[uid]))
+    return found
 
 
 async def _log_bytes(broker: Broker, uid: str) -> int:

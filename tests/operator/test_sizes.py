@@ -20,6 +20,11 @@ from tests.support import eventually
 SPEC = KINDS["KubernetesWatchTrigger"].parse(fission_trigger("shop", "any"))
 
 
+async def stop_node_of(cluster, stream):
+    [home] = [node for node in cluster.nodes if list(node.store.rglob(stream.name))]
+    await home.stop()
+
+
 async def test_sizes_and_deleted_triggers(own_courier, objects):
     courier = await own_courier("--store-bytes", "64Mi")
     cli = Cli(KUBECOURIER_NATS_URL=courier.nats.url, KUBECOURIER_PREFIX=courier.prefix)
@@ -74,19 +79,26 @@ async def test_streams_without_a_leader_hide_only_their_own_numbers(nats_cluster
     cli = Cli(KUBECOURIER_NATS_URL=nats_cluster.url, KUBECOURIER_PREFIX=prefix)
     async with Broker.connect(NatsOptions(url=nats_cluster.url, prefix=prefix)) as broker:
         await Tables(broker).create(3)
-        stream = (await eventually(lambda: add("lost"))).stream.name
-        [home] = [node for node in nats_cluster.nodes if list(node.store.rglob(stream))]
-        await home.stop()
+        await stop_node_of(nats_cluster, (await eventually(lambda: add("lost"))).stream)
         await eventually(lambda: add("kept"))
     status = await eventually(shows_the_rest)
     assert status["store"]["unmeasuredTriggers"] == 1
     assert "cannot be read" in status["triggers"][1]["findings"][-1]["cause"]
 
-    # Without a quorum there is no list of triggers either.
-    await next(node for node in nats_cluster.nodes if node is not home).stop()
 
-    async def names_the_cause():
-        result = await cli("status", code=1)
-        return "the list of triggers cannot be read" in result.stdout
+async def test_without_a_catalog_the_largest_triggers_are_still_named(nats_cluster, prefix):
+    async def add(name, size):
+        with suppress(BrokerError):  # an election is under way
+            ref = Ref(kind="WatchTrigger", namespace="shop", name=name, uid=name)
+            log = await Log.ensure(broker, ref, 1)
+            return await broker.store(f"{log.subject}.filler", bytes(size))
 
-    await eventually(names_the_cause)
+    async with Broker.connect(NatsOptions(url=nats_cluster.url, prefix=prefix)) as broker:
+        await Tables(broker).create(1)
+        await stop_node_of(nats_cluster, Tables(broker).catalog)
+        await eventually(lambda: add("small", 1000))
+        await eventually(lambda: add("large", 100_000))
+    cli = Cli(KUBECOURIER_NATS_URL=nats_cluster.url, KUBECOURIER_PREFIX=prefix)
+    page = (await cli("status", code=1)).stdout
+    assert [line.split()[0] for line in page.splitlines()[1:3]] == ["shop/large", "shop/small"]
+    assert "the list of triggers cannot be read" in page
