@@ -13,7 +13,7 @@ from kubecourier.bridge.roster import Roster
 from kubecourier.bridge.settings import Settings
 from kubecourier.broker import backlog
 from kubecourier.broker.catalog import Catalog
-from kubecourier.broker.errors import LogChanged, NoRoom, StreamMissing
+from kubecourier.broker.errors import BrokerError, LogChanged, NoRoom, StreamMissing
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
 from kubecourier.broker.stream import Stream
@@ -65,6 +65,9 @@ class Janitor:
         record = self._orphan(uid)
         if record is None or not record.deleted:
             return False
+        with suppress(BrokerError):  # a full cluster cannot be asked
+            if (await self._catalog.tables.triggers.get(uid))[0] != record:
+                return False  # it may have come back, as after etcd has been restored
         await self._discard(record, record.left_waiting, record.left_letters)
         await self._catalog.tables.triggers.update(
             uid, lambda now: replace(now, log="", warning=GIVEN_UP) if now and now.deleted else now

@@ -37,12 +37,12 @@ class LastStates:
         self.postponed: dict[str, tuple[State, bytes]] = {}
         self._writer = writer
         self._shared = shared
-        self._postponed_bytes = 0
+        self.postponed_bytes = 0
         self._resume = ""
 
     @property
     def crowded(self) -> bool:
-        return len(self.postponed) >= MOST_POSTPONED or self._postponed_bytes > MOST_POSTPONED_BYTES
+        return len(self.postponed) >= MOST_POSTPONED or self.postponed_bytes > MOST_POSTPONED_BYTES
 
     async def get(self, key: str) -> bytes | None:
         if key in self.postponed:
@@ -59,10 +59,10 @@ class LastStates:
     def postpone(self, note: State, body: bytes) -> None:
         self._resume, note.resume = note.resume, ""
         self.postponed[note.key] = note, body
-        self._postponed_bytes += len(body)
+        self.postponed_bytes += len(body)
 
     async def store_postponed(self) -> None:
-        postponed, self.postponed, self._postponed_bytes = self.postponed, {}, 0
+        postponed, self.postponed, self.postponed_bytes = self.postponed, {}, 0
         entries = {key: self._writer.index.objects[key] for key in postponed}
         bases = {key: self._cached(entry) for key, entry in entries.items()}
         if uncached := [key for key, base in bases.items() if not base and entries[key].checksum]:

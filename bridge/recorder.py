@@ -90,7 +90,7 @@ class Recorder:
         if draft.can_wait and isinstance(draft.record, State):
             states.postpone(draft.record, draft.body)
             self._postponing.set()
-            if states.crowded:
+            if states.crowded or states.postponed_bytes > self._trimmer.leeway:
                 await self._store_postponed()
             return
         if states.postponed:

@@ -69,7 +69,9 @@ class Takeover:
                     return record
 
                 try:
-                    spec = self._read_spec(trigger)
+                    self._check_name(trigger)
+                    # In a thread, since it may have to start the process that compiles CEL.
+                    spec = await asyncio.to_thread(read_spec, KINDS[ref.kind], trigger.manifest)
                 except TriggerError as error:
                     status.claimed = await claim(problem=error.problem)
                     raise
@@ -105,12 +107,11 @@ class Takeover:
                 del self._unsaved[log.id]
             yield writer
 
-    def _read_spec(self, trigger: Trigger) -> Spec:
+    def _check_name(self, trigger: Trigger) -> None:
         for rival in self._roster.namesakes(trigger.ref):
             if self._seniority(rival) < self._seniority(trigger):
                 message = f"an older {rival.ref.kind} has this name: delete one of them"
                 raise TriggerError(Reason.NAME_CONFLICT, message)
-        return read_spec(KINDS[trigger.ref.kind], trigger.manifest)
 
     def _seniority(self, trigger: Trigger) -> tuple[str, bool, int, str]:
         # Creation times count whole seconds. Within one, the trigger that has a log goes on.

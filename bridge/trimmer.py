@@ -58,6 +58,7 @@ class _Cut:
     offset: int  # bytes ever appended before it
     freed: int  # of those that count against the limit
     events: bool  # whether any goes
+    carried: int  # the bytes of live states that must be written again first
 
 
 class Trimmer:
@@ -106,6 +107,11 @@ class Trimmer:
     def usage(self) -> int:
         """What counts against `--max-bytes`."""
         return max(0, self.clutter - self._spared)
+
+    @property
+    def leeway(self) -> float:
+        """How much may be appended without asking for room first."""
+        return self._store.shares.reserve
 
     @property
     def clutter(self) -> int:
@@ -192,8 +198,10 @@ class Trimmer:
         if state == self._fruitless.get(asker):
             return
         cuts = await self._choose(floor, excess, horizon=0)
-        # A trim writes notes itself, so to trim for the sake of a few would never end.
-        if cuts and (cuts[-1].events or cuts[-1].freed >= least_gain):
+        # A trim writes notes itself, so to trim for the sake of a few would never end. Only a
+        # trigger that would otherwise pause may rewrite much for little.
+        worthwhile = cuts and (cuts[-1].events or cuts[-1].freed >= least_gain)
+        if worthwhile and (asker != "history" or cuts[-1].freed >= cuts[-1].carried / 4):
             await self._trim(cuts)
         else:
             self._fruitless[asker] = state
@@ -271,6 +279,8 @@ class Trimmer:
                 if self._writer.index.snapshot_start < cut.seq:
                     await self._writer.snapshot()
                 await self._writer.flush()
+            if await self._floor() < cut.seq:  # a replay has begun meanwhile
+                break
             await self._log.state()  # a purge names only the stream, which may hold another log now
             await self._log.stream.remove_before(cut.seq)
             self._trimmed, start = cut.offset, cut.seq
@@ -284,7 +294,7 @@ class Trimmer:
         slices: list[_Cut] = []
         last: _Cut | None = None  # after the last record that is worth removing
         before: _Cut | None = None  # after the record before this one, unless that is a part
-        carried = 0
+        carried = carried_in_all = 0
         async with aclosing(self._log.scan(1, (await self._end()).seq)) as records:
             async for record in records:
                 if before:  # readers take a log's first record for one that counts
@@ -298,12 +308,13 @@ class Trimmer:
                     entry = index.objects.get(record.key)
                     if entry and entry.seq == record.seq:
                         noted, carried = entry.noted, carried + record.size
+                        carried_in_all += record.size
                 kept += noted
                 if type(record) is Snapshot and record.parts.first == index.snapshot_start:
                     kept += record.size
                 freed = record.offset - self._trimmed - kept
                 events = events or type(record) is Change
-                before = _Cut(record.seq + 1, record.offset, freed, events)
+                before = _Cut(record.seq + 1, record.offset, freed, events, carried_in_all)
                 if not noted:
                     last = before
                 if carried >= slice_bytes:

@@ -51,8 +51,9 @@ class Child:
         """Block until the reply has come."""
         # Try twice. A pause of the virtual machine can count as CPU time of a cheap expression, and
         # the child can be killed from outside. Neither should lose an event.
-        if replies := self._try([request]):
-            return replies[0]
+        with suppress(EvaluatorUnavailable):
+            if replies := self._exchange([request]):
+                return replies[0]
         cut_off = Reply(error=evaluator.CUT_OFF, seconds=2 * evaluator.CPU_SECONDS)
         return (self._exchange([request]) or [cut_off])[0]
 
@@ -74,26 +75,28 @@ class Child:
             work.add_done_callback(partial(self._hand_out, [reply for _, reply in batch]))
 
     def _hand_out(
-        self, futures: list[asyncio.Future[Reply]], work: asyncio.Future[list[Reply]]
+        self, futures: list[asyncio.Future[Reply]], work: asyncio.Future[list[Reply | Exception]]
     ) -> None:
-        error = work.exception()
-        for number, future in enumerate(futures):
+        for future, outcome in zip(futures, work.result(), strict=True):
             if future.cancelled():
                 continue
-            if error:
-                future.set_exception(error)
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
             else:
-                future.set_result(work.result()[number])
+                future.set_result(outcome)
         work.get_loop().call_soon(self._send_waiting)
 
-    def _ask_all(self, requests: list[Request]) -> list[Reply]:
-        """If a batch is cut off, only asking one by one shows which request is to blame."""
-        return (len(requests) > 1 and self._try(requests)) or [self.ask(each) for each in requests]
-
-    def _try(self, requests: list[Request]) -> list[Reply]:
-        with suppress(EvaluatorUnavailable):
-            return self._exchange(requests)
-        return []
+    def _ask_all(self, requests: list[Request]) -> list[Reply | Exception]:
+        outcomes: list[Reply | Exception] = []
+        with suppress(Exception):
+            outcomes += self._exchange(requests) if len(requests) > 1 else []
+        # If a batch fails, only asking one by one shows which request is to blame.
+        for request in requests[len(outcomes) :]:
+            try:
+                outcomes.append(self.ask(request))
+            except Exception as error:
+                outcomes.append(error)
+        return outcomes
 
     def _exchange(self, requests: list[Request]) -> list[Reply]:
         """Return nothing if the child was cut off."""

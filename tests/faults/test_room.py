@@ -7,6 +7,7 @@ import pytest
 
 from kubecourier.broker.buckets import Tables
 from kubecourier.broker.errors import StreamMissing
+from kubecourier.sandbox.manifests import padding
 from kubecourier.sandbox.nats import NatsServer
 from tests.harness.nats_cluster import NatsCluster
 from tests.support import eventually
@@ -181,3 +182,39 @@ async def test_a_deleted_trigger_keeps_one_replica_or_nothing(small_store, objec
         assert (record.left_waiting, record.left_letters) == (2, 1)
         assert "will never be delivered" in courier.bridge.log_text()
         assert await (await lossy.log()).first_event(1)
+
+
+async def test_dead_letters_do_not_make_each_event_rewrite_the_live_states(small_store, objects):
+    async with small_store(1) as courier:
+        await create_large(objects, 50, 43_000)
+
+        async def measured(unlike=None):
+            size = (await courier.bridge.metrics()).value("kubecourier_store_bytes")
+            return size != unlike and size
+
+        trigger = await courier.watch(objects, kind="WatchTrigger", existing="skip", behaviour=400)
+        await objects.create("bad", 100_000)
+        await objects.edit("bad", times=3)
+        await trigger.called("bad", 4)
+        await trigger.has_waiting(0)
+        trigger.behave(200)
+        await trigger.mark()
+        before = await written(trigger)
+        for number in range(3):
+            size = await measured()
+            await objects.create(f"tiny-{number}")
+            await trigger.called(f"tiny-{number}")
+            await eventually(lambda size=size: measured(unlike=size))
+        assert await written(trigger) - before < 50 * 43_000
+
+
+async def test_dropped_changes_that_need_room_do_not_fill_the_store(small_store, objects):
+    async with small_store(1) as courier:
+        await create_large(objects, 20, 110_000)
+        trigger = await courier.watch(objects, kind="WatchTrigger", events=["DELETED"])
+        for number in range(20):
+            patch = {"metadata": {"annotations": {"too-much-for-a-delta": padding(6000 + number)}}}
+            await objects.kube.patch(objects.manifest(f"large-{number}"), patch)
+        await objects.delete("large-0")
+        await trigger.called("large-0")
+        assert "no room" not in courier.bridge.log_text()
