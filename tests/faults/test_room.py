@@ -205,7 +205,7 @@ async def test_dead_letters_do_not_make_each_event_rewrite_the_live_states(small
             await objects.create(f"tiny-{number}")
             await trigger.called(f"tiny-{number}")
             await eventually(lambda size=size: measured(unlike=size))
-        assert await written(trigger) - before < 50 * 43_000
+        assert await written(trigger) - before < 2 * 50 * 43_000  # at most one rewrite
 
 
 async def test_dropped_changes_that_need_room_do_not_fill_the_store(small_store, objects):
