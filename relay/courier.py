@@ -8,6 +8,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from kubecourier.broker.log import Log
+from kubecourier.cel.expressions import ExpressionError
 from kubecourier.relay import clock
 from kubecourier.relay.config import DeliveryConfig
 from kubecourier.relay.progress.committer import Committer
@@ -18,8 +19,10 @@ from kubecourier.relay.scheduling.cooldowns import LEAD, Cooldowns
 from kubecourier.relay.scheduling.lanes import Send
 from kubecourier.relay.scheduling.outcomes import Answer, Outcome
 from kubecourier.relay.scheduling.track import Payload
+from kubecourier.relay.targets import answers
 from kubecourier.relay.targets.http import TooLate
-from kubecourier.relay.targets.sender import Sender
+from kubecourier.relay.targets.rendering import Request
+from kubecourier.relay.targets.sender import EndpointChanged, Sender
 from kubecourier.schemas.events import Event
 from kubecourier.schemas.state import Job
 from kubecourier.service.tracing import Tracer
@@ -71,32 +74,57 @@ class Courier:
         send: Send,
         cached: Payload | None,
     ) -> Result:
+        while True:
+            with suppress(EndpointChanged):  # then the request is made anew
+                return await self._send(config, reader, job, send, cached)
+
+    async def _send(
+        self,
+        config: DeliveryConfig,
+        reader: Reader,
+        job: Job | None,
+        send: Send,
+        cached: Payload | None,
+    ) -> Result:
         began, function = clock.now(), job.function if job else ""
-        sender, old = config.sender(function), config.spec.sends_old_object
+        sender = config.sender(function)
+        endpoint = sender.endpoint if sender else None
+        old = config.spec.sends_old_object or bool(endpoint and endpoint.body)
         event = await retrying(self._broker, lambda: reader.event(send.seq, cached, old=old))
         if event is None or sender is None:
             reader.note_removed(1)
             return Ended()
         if send.doomed:
             return await self.give_up(event, send, send.doomed, function)
-        body, headers = await sender.render(event, job.id if job else "")
-        headers["X-Courier-Attempt"] = str(send.attempt)
+        try:
+            request = await sender.renderer.render(event, endpoint, job.id if job else "")
+        except ExpressionError as error:
+            failure = answers.refused(f"the body of {sender.target} {error}")
+            return await self.give_up(event, send, failure, function)
+        request.headers["X-Courier-Attempt"] = str(send.attempt)
         key = None
         if (cooldown := config.spec.delivery.cooldown) and not job:
-            text = await sender.text_of(cooldown.key, event)
+            text = await sender.renderer.text_of(cooldown.key, event)
             key = f"object {event.key}" if text is None else f"key {text}"
 
-        answer = None
+        answer, pacer = None, sender.pacer
         while answer is None:
-            if key and not await self._claim(key, send, config.cooldown):
-                return CoolingDown(self._cooldowns.ends(key))
-            if send.replaces and not key:
-                await self._committer.barrier()
-            await self._committer.leased()
+            if pacer.rate:  # a trigger that cannot commit must not hold up the endpoint's others
+                await self._committer.leased()
+            # A claim and a lease are good only for a moment, so they follow the wait for a turn.
+            async with pacer.turn():
+                if key and not await self._claim(key, send, config.cooldown):
+                    return CoolingDown(self._cooldowns.ends(key))
+                if send.replaces and not key:
+                    await self._committer.barrier()
+                await self._committer.leased()
+                pacer.spend()
+            if pacer.rate:  # the throttle must not take the wait for a slow answer
+                began = clock.now()
             self.under_way.add(task := asyncio.current_task())
             try:
                 with suppress(TooLate):  # the lease ran out while a connection was being opened
-                    answer = await self._post(sender, event, body, headers)
+                    answer = await self._post(sender, event, request)
                 if answer and answer.outcome is Outcome.DELIVERED and job:
                     await retrying(self._broker, lambda: reader.delivered(send.seq))
                     self._dead_letters.stale |= job.source == "letters"
@@ -114,20 +142,18 @@ class Courier:
             self.under_way.discard(task)
         return Ended(failing=answer.outcome is Outcome.FAILED and not send.doomed)
 
-    async def _post(
-        self, sender: Sender, event: Event, body: bytes, headers: dict[str, str]
-    ) -> Answer:
+    async def _post(self, sender: Sender, event: Event, request: Request) -> Answer:
         start_by = time.monotonic() + self._committer.lease.left
         if self._tracer is None:
-            return await sender.post(event, body, headers, start_by)
+            return await sender.post(event.key, request, {}, start_by)
         attributes = {
             "kubecourier.trigger": self._trigger,
             "kubecourier.object": event.key,
             "kubecourier.event.id": event.id,
         }
         with self._tracer.span(f"deliver {event.type}", attributes, event.traceparent) as span:
-            traced = headers | {"traceparent": span.traceparent}
-            answer = await sender.post(event, body, traced, start_by)
+            traced = {"traceparent": span.traceparent}
+            answer = await sender.post(event.key, request, traced, start_by)
             span.error = answer.problem.message if answer.problem else ""
         return answer
 

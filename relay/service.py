@@ -31,7 +31,7 @@ REREAD_ENDPOINTS = 1.0
 async def serve(settings: Settings) -> None:
     if settings.endpoints and not settings.endpoints.exists():
         raise CannotStart(f"there is no file {settings.endpoints}: check --endpoints")
-    endpoints = Endpoints(settings.endpoints)
+    endpoints = Endpoints(settings.endpoints, (settings.nats.prefix, settings.nats.inbox_prefix))
     signer = Signer(settings.secret) if settings.secret else None
     health = Health()
     async with (
@@ -39,7 +39,8 @@ async def serve(settings: Settings) -> None:
         serving(settings.listen, health) as stop,
         asyncio.TaskGroup() as group,
     ):
-        outlets = Outlets(client, settings.router_url, signer, endpoints)
+        broker = Broker(settings.nats, f"kubecourier relay {settings.replica_name}")
+        outlets = Outlets(client, broker, settings.router_url, signer, endpoints)
         await Relay(settings, outlets, health, group).run(stop)
 
 
@@ -47,7 +48,7 @@ class Relay:
     def __init__(
         self, settings: Settings, outlets: Outlets, health: Health, group: asyncio.TaskGroup
     ) -> None:
-        broker = Broker(settings.nats, f"kubecourier relay {settings.replica_name}")
+        broker = outlets.broker
         me = Member(
             id=secrets.token_hex(6),
             name=settings.replica_name,

@@ -28,6 +28,9 @@ from kubecourier.schemas.nesting import decode_any_depth
 CPU_SECONDS = 0.025
 MEMORY_BYTES = 256 * 2**20
 MAX_RESULT_LENGTH = 4096
+# An endpoint's body is an operator's, and may hold two whole objects.
+BODY_CPU_SECONDS = 0.5
+MAX_BODY_BYTES = 8 * 2**20
 CUT_OFF = "was cut off for its time or memory; simplify it"
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -52,13 +55,16 @@ _CAUSES = {
 }
 
 
-Want: TypeAlias = Literal["type", "bool", "text"]  # `type` only compiles, and gives the result's
+# `type` only compiles, and gives the result's type. `body-type` does that for an endpoint's body,
+# and `body` gives a body's value as JSON.
+Want: TypeAlias = Literal["type", "bool", "text", "body-type", "body"]
 
 
 class Variables(Struct, frozen=True, array_like=True):
     type: str = ""
     object: bytes = b"{}"
     old_object: bytes = b"null"
+    for_body: bytes = b""  # the JSON of the variables that only an endpoint's body sees
 
 
 class Request(Struct):
@@ -92,42 +98,49 @@ def receive(stream: BinaryIO) -> bytes:
     return data
 
 
+def cpu_seconds(want: Want) -> float:
+    return BODY_CPU_SECONDS if want in ("body", "body-type") else CPU_SECONDS
+
+
 @cache
-def _environment() -> Any:
+def _environment(for_body: bool) -> Any:
     from cel_expr_python import cel
 
     from kubecourier.cel import functions
 
+    variables = {
+        "kubecourier.type": cel.Type.STRING,
+        "object": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
+        "oldObject": cel.Type.DYN,
+    }
+    if for_body:
+        variables["secrets"] = cel.Type.Map(cel.Type.STRING, cel.Type.STRING)
+        variables["text"] = cel.Type.STRING
+        variables["event"] = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
+    # CEL has a `type` of its own. One in the expression's container is found first.
     return cel.NewEnv(
-        # CEL has a `type` of its own. One in the expression's container is found first.
-        container="kubecourier",
-        variables={
-            "kubecourier.type": cel.Type.STRING,
-            "object": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
-            "oldObject": cel.Type.DYN,
-        },
-        extensions=functions.extensions(),
+        container="kubecourier", variables=variables, extensions=functions.extensions()
     )
 
 
 @lru_cache(maxsize=4096)
-def _compile(source: str) -> Any:
-    return _environment().compile(source)
+def _compile(source: str, for_body: bool) -> Any:
+    return _environment(for_body).compile(source)
 
 
 @contextmanager
-def _cpu_limit() -> Iterator[None]:
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+def _cpu_limit(want: Want) -> Iterator[None]:
+    signal.setitimer(signal.ITIMER_PROF, cpu_seconds(want))
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-def _check(source: str) -> Reply:
+def _check(want: Want, source: str) -> Reply:
     try:
-        with _cpu_limit():
-            return Reply(_compile(source).return_type().name())
+        with _cpu_limit(want):
+            return Reply(_compile(source, want == "body-type").return_type().name())
     except RuntimeError as error:
         if "recursion limit" in str(error):
             return Reply(error="nests more than 32 deep; simplify it")
@@ -142,11 +155,13 @@ def _evaluate(want: Want, source: str, variables: Variables) -> Reply:
         activation = _activation(variables)
         # Compiling has its own timer. When another trigger's expression gets the worker killed, the
         # cache is lost, and compiling again must not use up this expression's time.
-        with _cpu_limit():
-            program = _compile(source)
-        with _cpu_limit():
+        with _cpu_limit(want):
+            program = _compile(source, want == "body")
+        with _cpu_limit(want):
             result = program.eval(activation)
             kind = result.type().name()
+            if want == "body" and kind != "ERROR":
+                return _as_body(result)
             value = result.value() if kind in _READABLE else None
     except RecursionError:
         return Reply(error="met an object that nests too deeply to read")
@@ -164,18 +179,32 @@ def _evaluate(want: Want, source: str, variables: Variables) -> Reply:
     return Reply(text)
 
 
+def _as_body(result: Any) -> Reply:
+    from kubecourier.cel import functions
+
+    try:
+        text = functions.to_json(result.plain_value())
+    except (RuntimeError, TypeError, ValueError):
+        return Reply(error="gave a value that JSON cannot hold, such as infinity")
+    if len(text.encode()) > MAX_BODY_BYTES:
+        return Reply(error=f"gave over {MAX_BODY_BYTES >> 20} MiB; send less of the object")
+    return Reply(text)
+
+
 @lru_cache(maxsize=1)
 def _activation(variables: Variables) -> Any:
-    activation = _environment().Activation(
+    for_body = bool(variables.for_body)
+    activation = _environment(for_body).Activation(
         {
             "kubecourier.type": variables.type,
             "object": decode_any_depth(_decode, variables.object),
             "oldObject": decode_any_depth(_decode, variables.old_object),
+            **msgspec.json.decode(variables.for_body or b"{}"),
         }
     )
     # The library copies a variable whole at its first use. Have that done before the timer
     # starts, or an object could escape a cheap filter by being large.
-    _compile("size([object, oldObject])").eval(activation)
+    _compile("size([object, oldObject])", for_body).eval(activation)
     return activation
 
 
@@ -212,8 +241,8 @@ def _work(stream: BinaryIO) -> None:
             began = time.process_time()
             try:
                 reply = (
-                    _check(source)
-                    if want == "type"
+                    _check(want, source)
+                    if want in ("type", "body-type")
                     else _evaluate(want, source, batch.variables[place])
                 )
             except MemoryError:
@@ -226,7 +255,7 @@ def _work(stream: BinaryIO) -> None:
 
 def _warm_up() -> None:
     activation = _activation(Variables(object=b'{"a":[1]}'))
-    _environment().compile("object.all(key, key.matches('a'))").eval(activation)
+    _environment(False).compile("object.all(key, key.matches('a'))").eval(activation)
 
 
 def _limit_resources() -> None:

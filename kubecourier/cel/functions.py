@@ -37,7 +37,7 @@ def extensions() -> list[Any]:
 def _declarations() -> list[Any]:
     one, two, with_int = [_QUANTITY], [_QUANTITY, _QUANTITY], [_QUANTITY, _Type.INT]
     return [
-        _declare("toJson", _to_json, _Type.STRING, [_Type.DYN]),
+        _declare("toJson", to_json, _Type.STRING, [_Type.DYN]),
         _declare("quantity", quantities.parse, _QUANTITY, [_Type.STRING]),
         _declare("isQuantity", quantities.is_quantity, _Type.BOOL, [_Type.STRING]),
         _declare("sign", quantities.sign, _Type.INT, one),
@@ -63,7 +63,7 @@ def _declare(
     return cel.FunctionDecl(name, overloads)
 
 
-def _to_json(value: Any) -> str:
+def to_json(value: Any) -> str:
     # A map's keys come in no fixed order. Sorting them gives equal values the same text.
     return json.dumps(
         value,

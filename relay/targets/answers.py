@@ -44,6 +44,10 @@ def unreachable(message: str) -> Answer:
     return Answer(Outcome.UNAVAILABLE, Problem(Reason.UNREACHABLE.value, message))
 
 
+def refused(message: str) -> Answer:
+    return Answer(Outcome.REFUSED, Problem(Reason.FAILING.value, message))
+
+
 def unanswered(message: str) -> Answer:
     return Answer(Outcome.FAILED, Problem(Reason.FAILING.value, message))
 

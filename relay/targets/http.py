@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import re
 import ssl
 import time
 from base64 import b64encode
@@ -47,6 +48,8 @@ class Route(NamedTuple):
 
     url: URL
     headers: Mapping[str, str]
+    proxy: URL | None = None
+    tls: ssl.SSLContext | None = None  # None: the system's authorities, and no client certificate
 
 
 class Response(NamedTuple):
@@ -55,11 +58,19 @@ class Response(NamedTuple):
     body: bytes  # its start
 
 
-def route(url: URL, headers: Mapping[str, str]) -> Route:
+def route(
+    url: URL,
+    headers: Mapping[str, str],
+    *,
+    proxy: URL | None = None,
+    tls: ssl.SSLContext | None = None,
+) -> Route:
     if url.raw_user or url.raw_password:  # aiohttp would encode these as Latin-1
         login = b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
-        return Route(url.with_user(None), {"Authorization": f"Basic {login}", **headers})
-    return Route(url, headers)
+        return Route(
+            url.with_user(None), {"Authorization": f"Basic {login}", **headers}, proxy, tls
+        )
+    return Route(url, headers, proxy, tls)
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -117,7 +128,11 @@ class Client:
                 headers={**route.headers, **headers},
                 allow_redirects=False,
                 timeout=limits,
+                proxy=route.proxy,
+                ssl=route.tls or True,
             ) as response:
+                if route.proxy and response.status == 407:
+                    raise NoConnection(_proxy_answered(response.status))
                 return Response(response.status, response.headers, await _read_start(response))
         except (
             aiohttp.ClientConnectorError,
@@ -126,9 +141,14 @@ class Client:
             UnicodeError,
         ) as error:
             raise NoConnection(_explain(error)) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise NoConnection(_proxy_answered(error.status)) from None
         except aiohttp.ClientResponseError:
             raise Broken("its answer is not valid HTTP") from None
-        except aiohttp.ClientError:
+        except aiohttp.ClientError as error:
+            # In TLS 1.3 a client learns only after the handshake that it has been refused.
+            if _certificate_refused(error):
+                raise NoConnection(_explain(error)) from None
             raise Broken("see its log") from None
 
 
@@ -144,12 +164,30 @@ async def _read_start(response: aiohttp.ClientResponse) -> bytes:
     return kept
 
 
+def _proxy_answered(status: int) -> str:
+    cure = "check the user and password in `proxy`" if status == 407 else "see the proxy's log"
+    return f"the proxy answered {status}; {cure}"
+
+
+def _certificate_refused(error: Exception) -> bool:
+    cause = error.__cause__
+    alert = r"ALERT_\w*(CERTIFICATE|UNKNOWN_CA)"
+    return isinstance(cause, ssl.SSLError) and bool(re.search(alert, str(cause)))
+
+
 def _explain(error: Exception) -> str:
+    if _certificate_refused(error):
+        return "it demands a client certificate that it trusts; check tls.cert"
     match error:
+        case aiohttp.ClientProxyConnectionError():
+            return "the proxy cannot be reached"
         case TimeoutError():
             return "no answer"
         case ssl.SSLCertVerificationError():
-            return "its certificate is not trusted for that name; SSL_CERT_FILE names authorities"
+            return (
+                "its certificate is not trusted for that name; SSL_CERT_FILE names authorities, "
+                "as does an endpoint's tls.ca"
+            )
         case ssl.SSLError():
             return "it does not speak TLS as expected"
         case aiohttp.ClientConnectorDNSError() | aiohttp.InvalidURL() | UnicodeError():

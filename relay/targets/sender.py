@@ -1,27 +1,34 @@
-"""Makes the request for an event, to a function or an endpoint, and judges the answer."""
+"""Sends a request to a function or an endpoint, and judges the answer."""
 
-import re
+import time
 from bisect import bisect
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import accumulate
+from urllib.request import getproxies_environment
 
 from yarl import URL
 
-from kubecourier.cel import expressions
-from kubecourier.cel.budget import CpuBudget
+from kubecourier.broker.client import Broker
 from kubecourier.relay.scheduling.outcomes import Answer, Outcome
-from kubecourier.relay.targets import answers, formats, http
-from kubecourier.relay.targets.endpoints import Endpoint, Endpoints
-from kubecourier.relay.targets.http import Broken, Client, NoConnection, Route
+from kubecourier.relay.targets import answers, http, secrecy, streams
+from kubecourier.relay.targets.credentials import UnusableFile
+from kubecourier.relay.targets.endpoint import Endpoint
+from kubecourier.relay.targets.endpoints import Endpoints
+from kubecourier.relay.targets.http import Broken, Client, NoConnection, Route, TooLate
+from kubecourier.relay.targets.pacer import Pacer
+from kubecourier.relay.targets.rendering import Renderer, Request
 from kubecourier.relay.targets.signing import Signer
 from kubecourier.schemas.conditions import Problem, Reason
-from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Function, Target
 from kubecourier.schemas.units import format_duration
 
 ANSWER_LENGTH = 1000
+
+
+class EndpointChanged(Exception):
+    """The request was not sent, since it was made for an earlier version of the endpoints file."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Outlets:
     """The ways out that the operator has given this relay."""
 
     client: Client
+    broker: Broker
     router_url: str | None
     signer: Signer | None
     endpoints: Endpoints
@@ -40,7 +48,18 @@ class Sender:
         self.timeout = timeout
         self._outlets = outlets
         self._namespace = namespace
-        self._cpu_budget = CpuBudget(namespace)
+        self.renderer = Renderer(namespace, target)
+        self._no_limit = Pacer()
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """The target, if it is an endpoint that the trigger may use."""
+        return self._outlets.endpoints.get(self.target.endpoint, self._namespace)
+
+    @property
+    def pacer(self) -> Pacer:
+        endpoint = self.endpoint
+        return self._outlets.endpoints.pacers[endpoint.name] if endpoint else self._no_limit
 
     @property
     def obstacle(self) -> Problem | None:
@@ -49,7 +68,7 @@ class Sender:
             if self._outlets.router_url:
                 return None
             return Problem(Reason.NO_ROUTER.value, "events wait: give the relay a --router-url")
-        if self._outlets.endpoints.get(self.target.endpoint, self._namespace):
+        if self.endpoint:
             return None
         return Problem(
             Reason.UNKNOWN_ENDPOINT.value,
@@ -57,54 +76,53 @@ class Sender:
             "in the relay's --endpoints file",
         )
 
-    async def render(self, event: Event, replay: str) -> tuple[bytes, dict[str, str]]:
-        """Return a request's body, and the headers that are the same for each attempt."""
-        headers = event.headers()
-        if replay:
-            headers["X-Courier-Replay"] = replay
-        if self.target.format == "object":
-            return event.body, headers
-        format, delivery_id = self.target.format, _delivery_id(event, replay)
-        message = await self.text_of(self.target.message, event) if format == "chat" else None
-        body, more = await self._cpu_budget.run(
-            lambda: formats.render(format, event, delivery_id, message or "")
-        )
-        return body, headers | more
-
-    async def text_of(self, source: str, event: Event) -> str | None:
-        """Return what one of the trigger's expressions gives for an event, unless it fails."""
-        if source:
-            request = expressions.request("text", source, event.type, event.body, event.old_body)
-            reply = await self._cpu_budget.evaluate(request)
-            return None if reply.error else str(reply.value)
-        return None
-
     async def post(
-        self, event: Event, body: bytes, headers: dict[str, str], start_by: float
+        self, key: str, request: Request, more: dict[str, str], start_by: float
     ) -> Answer:
-        """Raise TooLate if no connection is open by `start_by`."""
-        outlets, endpoint = self._outlets, None
+        """Send the request for the object `key`, with `more` headers.
+
+        Raise TooLate if no connection is open by `start_by`, or EndpointChanged.
+        """
+        outlets, headers = self._outlets, request.headers | more
         if self.target.function and outlets.router_url:
-            function = _choose(self.target.function, event.key)
-            target, place = f"function {function}", f"the router at {outlets.router_url}"
+            function = _choose(self.target.function, key)
             route = _function_route(outlets.router_url, self._namespace, function)
             if outlets.signer:
-                headers |= outlets.signer.headers(route.url.raw_path_qs, body)
-        elif endpoint := outlets.endpoints.get(self.target.endpoint, self._namespace):
-            target = place = str(self.target)
-            route = endpoint.route
-            delivery_id = _delivery_id(event, headers.get("X-Courier-Replay", ""))
-            headers |= endpoint.signature(delivery_id, body)
-        else:
+                headers |= outlets.signer.headers(route.url.raw_path_qs, request.body)
+            return await self._call(f"function {function}", route, request, headers, start_by)
+        endpoint, target = self.endpoint, str(self.target)
+        if endpoint is None:
             return Answer(Outcome.UNAVAILABLE, self.obstacle)
+        if endpoint is not request.endpoint:
+            raise EndpointChanged
+        headers |= endpoint.signature(request.delivery_id, request.body)
+        if endpoint.subject:
+            if time.monotonic() > start_by:
+                raise TooLate
+            headers |= {**endpoint.headers, "Nats-Msg-Id": request.delivery_id}
+            return await streams.publish(
+                outlets.broker, target, endpoint.subject, headers, request.body
+            )
         try:
-            status, received, start = await outlets.client.post(
-                route, headers, body, self.timeout, start_by
+            route = endpoint.route()
+        except UnusableFile as error:
+            return answers.unreachable(f"cannot call {target}: {error}; check the relay's files")
+        return await self._call(target, route, request, headers, start_by)
+
+    async def _call(
+        self, target: str, route: Route, request: Request, headers: dict[str, str], start_by: float
+    ) -> Answer:
+        endpoint = request.endpoint
+        try:
+            status, received, start = await self._outlets.client.post(
+                route, headers, request.body, self.timeout, start_by
             )
         except NoConnection as error:
+            place = target if endpoint else f"the router at {self._outlets.router_url}"
             cure = "the relay's --endpoints file" if endpoint else "the relay's --router-url"
             return answers.unreachable(
                 f"cannot reach {place} ({error}): check that it runs, network policies, and {cure}"
+                + _proxy_hint(endpoint)
             )
         except TimeoutError:
             limit = format_duration(self.timeout)
@@ -112,16 +130,12 @@ class Sender:
         except Broken as error:
             return answers.unanswered(f"the connection to {target} broke: {error}")
         text = start.decode(errors="replace") if status >= 300 else ""
-        if endpoint and text and _quotes(text, endpoint):
-            text = "(withheld: it quotes the endpoint's URL or headers)"
+        if endpoint:
+            text = secrecy.screened(text, endpoint, route)
         path = route.url.raw_path
         return answers.judge(
             target, status, received, text[:ANSWER_LENGTH], router=not endpoint, path=path
         )
-
-
-def _delivery_id(event: Event, replay: str) -> str:
-    return f"{event.id}-{replay}" if replay else event.id
 
 
 def _choose(function: Function, key: str) -> str:
@@ -139,10 +153,7 @@ def _function_route(router: str, namespace: str, function: str) -> Route:
     return http.route(URL(f"{router}/fission-function{within}/{function}", encoded=True), {})
 
 
-def _quotes(text: str, endpoint: Endpoint) -> bool:
-    url = endpoint.url
-    secrets = " ".join([url.raw_authority, url.raw_path_qs, *endpoint.headers.values()])
-    words = [url.raw_host or "", *re.findall(r"[A-Za-z0-9]{3,}", secrets)]
-    return any(word.lower() in text.lower() for word in words) or (
-        bool(url.raw_user) and "basic " in text.lower()
-    )
+def _proxy_hint(endpoint: Endpoint | None) -> str:
+    if endpoint and not endpoint.names_proxy and {"http", "https"} & set(getproxies_environment()):
+        return ". The relay's proxy variables apply only to an endpoint with `proxy: environment`"
+    return ""

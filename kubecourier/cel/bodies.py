@@ -1,0 +1,78 @@
+"""An endpoint's `body`: an expression whose value is sent as JSON.
+
+It stands in a file of secrets, so unlike a trigger's expression it is not quoted when it does not
+compile.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from kubecourier.cel import expressions
+from kubecourier.cel.budget import CpuBudget
+from kubecourier.cel.evaluator import CUT_OFF, Request
+from kubecourier.cel.expressions import CHILD, ExpressionError
+from kubecourier.schemas.events import Event
+
+MAX_LENGTH = 65_536
+
+_CAUSES = {
+    "undeclared reference": "an unknown name or function; a body sees type, object, oldObject, "
+    "secrets, text and event, and other text needs quotes",
+    "no matching overload": "an operator or function has the wrong type; convert with string(), "
+    "int() or dyn()",
+    "Syntax error": "a syntax error; check the quotes, commas and brackets",
+}
+
+
+class InvalidBody(Exception):
+    def __init__(self, message: str, line: int = 1) -> None:
+        super().__init__(message)
+        self.line = line  # within the body
+
+
+def check(source: str) -> None:
+    """Raise InvalidBody unless the body compiles. This blocks."""
+    if len(source) > MAX_LENGTH:
+        raise InvalidBody(f"is longer than {MAX_LENGTH} characters; shorten it")
+    error = CHILD.ask(Request("body-type", source)).error
+    if not error:
+        return
+    if not error.startswith("does not compile"):
+        raise InvalidBody(error)
+    cause = next((cause for sign, cause in _CAUSES.items() if sign in error), "check its CEL")
+    place = re.match(r"does not compile: line (\d+), column (\d+)", error)
+    if place is None:
+        raise InvalidBody(f"does not compile: {cause}")
+    line, column = int(place[1]), int(place[2])
+    raise InvalidBody(f"does not compile at its line {line}, column {column}: {cause}", line)
+
+
+async def evaluate(
+    source: str,
+    event: Event,
+    budget: CpuBudget,
+    *,
+    secrets: Mapping[str, str],
+    text: str,
+    attributes: Mapping[str, Any],
+) -> bytes:
+    """Return the body's JSON, or raise an ExpressionError that holds no secret."""
+    request = expressions.request("body", source, event.type, event.body, event.old_body)
+    more = msgspec.json.encode({"secrets": secrets, "text": text, "event": attributes})
+    request.variables = replace(request.variables, for_body=more)
+    reply = await budget.evaluate(request)
+    # The name of a missing field is the only data that an error quotes.
+    if any(repr(secret) in reply.error for secret in secrets.values()):
+        raise ExpressionError("read a field which is not there; test with has()")
+    if reply.error == CUT_OFF:  # the library aborts when it has to hand over an optional value
+        raise ExpressionError(
+            "gave an optional value, or used too much time or memory; end each .? with orValue(), "
+            "or simplify it"
+        )
+    if reply.error:
+        raise ExpressionError(reply.error)
+    return str(reply.value).encode()

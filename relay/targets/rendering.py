@@ -1,0 +1,77 @@
+"""Makes a request's body and headers from an event. It sends nothing, and needs no NATS."""
+
+from dataclasses import dataclass
+
+from kubecourier.cel import bodies, expressions
+from kubecourier.cel.budget import CpuBudget
+from kubecourier.relay.targets import chat, formats
+from kubecourier.relay.targets.endpoint import Endpoint
+from kubecourier.schemas.events import Event
+from kubecourier.schemas.triggers import Target
+
+
+@dataclass(repr=False, slots=True)  # the body may hold an endpoint's secrets
+class Request:
+    """What is the same for each attempt. Credentials and signatures are added on sending."""
+
+    body: bytes
+    headers: dict[str, str]
+    delivery_id: str
+    endpoint: Endpoint | None  # for which it was made
+
+
+class Renderer:
+    def __init__(self, namespace: str, target: Target) -> None:
+        self._target = target
+        self._cpu_budget = CpuBudget(namespace)
+
+    async def render(self, event: Event, endpoint: Endpoint | None, replay: str = "") -> Request:
+        """Raise ExpressionError if the endpoint's body fails on this event."""
+        format, headers = self._target.format, event.headers()
+        delivery_id = f"{event.id}-{replay}" if replay else event.id
+        if replay:
+            headers["X-Courier-Replay"] = replay
+        if endpoint and endpoint.content_type:
+            headers["Content-Type"] = endpoint.content_type
+        if endpoint and endpoint.body:
+            body = await self._endpoints_body(event, endpoint, delivery_id)
+        elif format == "object":
+            body = event.body
+        else:
+            message = await self.text_of(self._target.message, event) if format == "chat" else None
+            body, more = await self._cpu_budget.run(
+                lambda: formats.render(format, event, delivery_id, message or "")
+            )
+            headers |= more
+        return Request(body, headers, delivery_id, endpoint)
+
+    async def text_of(self, source: str, event: Event) -> str | None:
+        """Return what one of the trigger's expressions gives for an event, unless it fails."""
+        if source:
+            request = expressions.request("text", source, event.type, event.body, event.old_body)
+            reply = await self._cpu_budget.evaluate(request)
+            return None if reply.error else str(reply.value)
+        return None
+
+    async def _endpoints_body(self, event: Event, endpoint: Endpoint, delivery_id: str) -> bytes:
+        text = ""
+        if "text" in endpoint.body:  # describing a change is too costly to do for nothing
+            message = await self.text_of(self._target.message, event)
+            text = await self._cpu_budget.run(lambda: chat.text(event, message or ""))
+        attributes = {
+            "id": delivery_id,
+            "time": event.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "trigger": event.trigger,
+            "key": event.key,
+            "kind": event.kind,
+            "cluster": event.cluster,
+            "unselected": event.unselected,
+        }
+        return await bodies.evaluate(
+            endpoint.body,
+            event,
+            self._cpu_budget,
+            secrets=endpoint.secrets,
+            text=text,
+            attributes=attributes,
+        )
