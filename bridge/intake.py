@@ -1,21 +1,26 @@
 """Follows a trigger's scope from the index's resume point, and has each observation recorded.
 
-When a scope is edited, the changes until the new scope's list still belong to the old one. They
-are recorded first, unless the old scope can no longer be read.
+When a scope or a condition is edited, a list follows. The changes until that list still belong to
+the old scope. They are recorded first, unless the old scope can no longer be read.
 """
 
+import asyncio
+import time
 from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from typing import NamedTuple
 
 from kubecourier.bridge import metrics
 from kubecourier.bridge.diff import Diff
+from kubecourier.bridge.membership import Timers
 from kubecourier.bridge.recorder import Recorder
 from kubecourier.bridge.scopes import Scopes
 from kubecourier.bridge.status import Status
 from kubecourier.broker.errors import BrokerError
+from kubecourier.kube.api import ApiError
 from kubecourier.kube.discovery import Resource
-from kubecourier.kube.existence import Existence
+from kubecourier.kube.existence import Existence, present_versions
+from kubecourier.kube.follower import Follower
 from kubecourier.kube.observations import (
     BOOKMARK,
     Failed,
@@ -66,13 +71,13 @@ class Intake:
         await self._recorder.catch_up()
         source, diff = await self._resolve(scope)
         old = None
-        if self._index.scope and self._index.scope != scope and self._index.settled:
+        if self._index.scope and diff.edited and self._index.settled:
             with self._unless_unreadable():
                 old = await self._resume_old_scope(self._index.scope)
-        version = self._index.resume if self._index.scope == scope else ""
+        version = "" if diff.edited else self._index.resume
         with self._reflectors.follow(source, version) as follower:
             while True:
-                observation = await follower.next()
+                observation = await self._next(follower, source, diff)
                 if isinstance(observation, ListBegan) and old:
                     with self._unless_unreadable():
                         await self._finish_old_scope(old, source, observation.version)
@@ -85,6 +90,29 @@ class Intake:
                         self._status.show(error.problem)
                     case Subscribed() | Watched():
                         self._status.show(None)
+
+    async def _next(self, follower: Follower, source: Source, diff: Diff) -> Observation:
+        """Return the next observation, and fire timers until it comes. None fires within a list."""
+        timers = diff.drafter.timers
+        while timers and (due := timers.next_at) and self._index.resume and not diff.edited:
+            if due <= time.time():
+                await self._fire(timers, source, diff)
+                due = timers.next_at or 0
+            with suppress(TimeoutError):
+                async with asyncio.timeout(due - time.time()):
+                    return await follower.next()
+        return await follower.next()
+
+    async def _fire(self, timers: Timers, source: Source, diff: Diff) -> None:
+        await self._recorder.catch_up()
+        keys, versions = timers.take_due(time.time()), {}
+        try:
+            versions = await present_versions(source, timers.to_look_up(keys))
+        except ApiError as error:
+            if error.reason != Reason.API_UNAVAILABLE:  # which the reflector reports
+                self._status.warn(f"spec.while has timers that wait, since {error}")
+        await self._recorder.record(diff, diff.fired(timers.confirm(keys, versions, time.time())))
+        await self._recorder.flush()
 
     async def _resolve(self, scope: Scope) -> _Reading:
         source = await self._scopes.resolve(self._status.ref, scope)

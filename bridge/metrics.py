@@ -6,7 +6,9 @@ from kubecourier.service.metrics import LABELS
 
 STORED = Counter("kubecourier_events_stored", "Events appended to the log.", (*LABELS, "type"))
 RELISTS = Counter("kubecourier_relists", "Lists made because a watch could not resume.", LABELS)
-WHEN_ERRORS = Counter("kubecourier_when_errors", "Changes on which `when` failed.", LABELS)
+WHEN_ERRORS = Counter(
+    "kubecourier_when_errors", "Changes on which `when` or `while` failed.", LABELS
+)
 LOG_BYTES = Gauge("kubecourier_log_bytes", "What counts against --max-bytes.", LABELS)
 LOG_LIMIT = Gauge("kubecourier_log_limit_bytes", "The bridge's --max-bytes.")
 STORE_BYTES = Gauge("kubecourier_store_bytes", "What counts against --store-bytes.")

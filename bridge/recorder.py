@@ -1,10 +1,12 @@
 """Appends what the diff decides to a trigger's log, and gets it the answers that it needs."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 
 from kubecourier.bridge import metrics
-from kubecourier.bridge.diff import Diff, Difference, Draft, Step
+from kubecourier.bridge.diff import Diff, Step
+from kubecourier.bridge.drafts import Difference, Draft, Drafter
 from kubecourier.bridge.last_states import LastStates, SharedStates
 from kubecourier.bridge.status import Status
 from kubecourier.bridge.trimmer import Trimmer
@@ -40,7 +42,8 @@ class Recorder:
         self._postponing = asyncio.Event()
         self._cpu_budget = CpuBudget(writer.log.info.trigger.namespace)
         self._stored = {type: status.series.of(metrics.STORED, type) for type in EventType}
-        self._when_errors = status.series.of(metrics.WHEN_ERRORS) if spec.filter.when else None
+        evaluates = spec.filter.when or spec.filter.membership
+        self._expression_errors = status.series.of(metrics.WHEN_ERRORS) if evaluates else None
 
     async def run(self) -> None:
         """Store dropped changes that no later record has taken along."""
@@ -62,7 +65,7 @@ class Recorder:
                     await self._trimmer.await_room()
             async with self._trimmer.writing:
                 if isinstance(step, Difference):
-                    await self._record_difference(diff, step)
+                    await self._record_difference(diff.drafter, step)
                 else:
                     await self._store_postponed()
                     await self._writer.append(step)
@@ -76,17 +79,18 @@ class Recorder:
                 await self._writer.snapshot()
             await self._writer.flush()
 
-    async def _record_difference(self, diff: Diff, difference: Difference) -> None:
+    async def _record_difference(self, drafter: Drafter, difference: Difference) -> None:
         states, key = self._last_states, difference.seen.key
-        last_state = await states.get(key) if diff.needs_last_state(difference) else None
-        candidate = diff.filter(difference, last_state)
+        last_state = await states.get(key) if drafter.needs_last_state(difference) else None
+        candidate = drafter.filter(difference, last_state, time.time())
         if candidate.question:
-            candidate.answer = await self._cpu_budget.evaluate(candidate.question)
-        draft = diff.draft(candidate)
-        for warning in draft.warnings:
+            drafter.answer(candidate, await self._cpu_budget.evaluate(candidate.question))
+        for warning in candidate.warnings:
             self._status.warn(warning)
-        if draft.when_failed and self._when_errors:
-            self._when_errors.inc()
+        if candidate.failed and self._expression_errors:
+            self._expression_errors.inc()
+        if (draft := drafter.draft(candidate)) is None:
+            return
         if draft.can_wait and isinstance(draft.record, State):
             states.postpone(draft.record, draft.body)
             self._postponing.set()
@@ -95,8 +99,8 @@ class Recorder:
             return
         if states.postponed:
             await self._store_postponed()
-            draft = diff.draft(candidate)  # its previous state may be somewhere else now
-        if diff.revisits_states and isinstance(draft.record, Stored):
+            draft = drafter.draft(candidate) or draft  # its previous state may have moved
+        if drafter.revisits_states and isinstance(draft.record, Stored):
             states.remember(draft.record, draft.body)
         if isinstance(draft.record, Change):
             await self._append_event(draft.record, draft)

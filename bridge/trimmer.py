@@ -350,6 +350,7 @@ class Trimmer:
                 uid=record.uid,
                 version=entry.version,
                 checksum=zlib.crc32(body) if entry.checksum else 0,
+                standing=entry.standing,
                 last_event=entry.last_event,
             )
             await self._writer.append(note, body)

@@ -41,9 +41,17 @@ spec:
             spec:
               description: >-
                 What to watch, which changes to keep, and where to send them. The filters apply in
-                the order omit, existing, events, onChange, when.
+                the order omit, while, existing, events, onChange, when.
               type: object
               required: [resource]
+              x-kubernetes-validations:
+                - rule: >-
+                    !has(self.__while__) || (self.?when.orValue('') == '' &&
+                    self.?existing.orValue('') != 'skip' && !self.?delivery.?cooldown.hasValue())
+                  fieldPath: .while
+                  message: >-
+                    while cannot stand beside when, delivery.cooldown or existing: skip, which could
+                    drop an ADDED or its DELETED
               properties:
                 group:
                   description: The resource's API group, such as apps. By default the core group.
@@ -291,6 +299,29 @@ spec:
                             it fails, each object is its own key.
                           type: string
                           maxLength: 4096
+                while:
+                  description: >-
+                    Follow a condition, as a selector follows labels. An object is ADDED once the
+                    condition has held for long enough, and DELETED, with the header
+                    X-Courier-Unselected, once it has ended. Only its changes in between are MODIFIED.
+                  type: object
+                  required: [condition]
+                  properties:
+                    condition:
+                      description: A CEL expression over object. Where it fails, it counts as false.
+                      type: string
+                      minLength: 1
+                      maxLength: 4096
+                    for:
+                      description: How long it must hold before ADDED, such as 10m. By default 0s.
+                      type: string
+                      maxLength: 80
+                      x-kubernetes-validations: [*duration]
+                    keepFor:
+                      description: How long it must be false before DELETED. By default 0s.
+                      type: string
+                      maxLength: 80
+                      x-kubernetes-validations: [*duration]
             status:
               description: What the bridge last found. Only the bridge writes it.
               type: object

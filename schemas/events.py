@@ -38,11 +38,15 @@ class Event(Struct, frozen=True, kw_only=True, gc=False):
     origin: Origin
     """`list` if the change was found by listing."""
     unselected: bool = False
-    """True on a DELETED whose object still exists, but has left the selector."""
+    """True on a DELETED whose object still exists, but has left the selector or the condition."""
     cluster: str = ""
     """The bridge's `--cluster-name`."""
     traceparent: str = ""
     """The W3C trace context in which the event was stored, if tracing is on."""
+    condition_began: float | None = None
+    """Under `while`: when the condition was seen to hold, in Unix seconds."""
+    condition_ended: float | None = None
+    """Under `while`: when it was seen to have ceased, or the object went."""
     body: bytes = b""
     """The object's JSON."""
     old_body: bytes | None = None

@@ -16,7 +16,9 @@ from kubecourier.schemas.records import (
     Record,
     Resume,
     Snapshot,
+    Standing,
     State,
+    Stored,
 )
 from kubecourier.schemas.triggers import Scope
 from kubecourier.schemas.versions import FIRST_FORMAT
@@ -36,6 +38,12 @@ class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
     noted: int
     checksum: int = 0  # of that record's state, if it has one
     delta: bytes = b""  # from that record's state to the last one
+    standing: Standing | None = None
+
+    @property
+    def member(self) -> bool:
+        """Whether the trigger's receivers know of it, which only `while` can put off."""
+        return self.standing is None or self.standing.member
 
 
 class Index(Struct):
@@ -48,31 +56,24 @@ class Index(Struct):
     noted: int = 0  # the sum of `Entry.noted` over all live objects
     snapshot_start: int = 0  # the first record that the newest snapshot needs
     snapshot_bytes: int = 0
+    condition: str = ""  # these two are the last list's: see `Listing`
+    kind: str = ""
 
     @property
     def format(self) -> int:
         """The oldest that can hold this index."""
-        return 2 if any(entry.delta for entry in self.objects.values()) else FIRST_FORMAT
+        entries = self.objects.values()
+        new = self.condition or any(entry.delta or entry.standing for entry in entries)
+        return 2 if new else FIRST_FORMAT
 
     def apply(self, record: Record) -> None:
         match record:
             case Change(type=EventType.DELETED) | Forgotten():
                 self._replace(record.key, None, record.resume)
             case Change():
-                entry = Entry(
-                    record.uid, record.version, record.seq, record.seq, 0, record.checksum
-                )
-                self._replace(record.key, entry, record.resume)
+                self._replace(record.key, _entry(record, record.seq, 0), record.resume)
             case State():
-                noted = record.size + NOTE_OVERHEAD
-                entry = Entry(
-                    record.uid,
-                    record.version,
-                    record.seq,
-                    record.last_event,
-                    noted,
-                    record.checksum,
-                )
+                entry = _entry(record, record.last_event, record.size + NOTE_OVERHEAD)
                 self._replace(record.key, entry, record.resume)
             case Deltas():
                 for state in record.states:
@@ -84,6 +85,7 @@ class Index(Struct):
                 self.resume, self.settled = record.version, True
             case Listing():
                 self._begin_list(record.scope)
+                self.condition, self.kind = record.condition, record.kind
             case Snapshot():
                 self.snapshot_start, self.snapshot_bytes = record.parts.first, record.size
         self.end, self.offset = Position.of(record), record.offset
@@ -104,3 +106,8 @@ class Index(Struct):
             self.objects, self.noted = {}, 0
         self.settled = self.settled and scope == self.scope
         self.scope, self.resume = scope, NO_RESUME_POINT
+
+
+def _entry(record: Stored, last_event: int, noted: int) -> Entry:
+    place = record.uid, record.version, record.seq
+    return Entry(*place, last_event, noted, record.checksum, standing=record.standing)

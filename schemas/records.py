@@ -67,6 +67,9 @@ class Listing(Stamped, tag="listing"):
     """A list of this scope begins. There is no resume point until it ends."""
 
     scope: Scope
+    # Since format 2, under `while`: the condition that members are judged by, and their kind.
+    condition: str = ""
+    kind: str = ""
 
 
 class Resume(Stamped, tag="resume"):
@@ -105,6 +108,14 @@ class Deltas(Stamped, tag="deltas"):
     resume: str = ""
 
 
+class Standing(Struct, frozen=True, array_like=True, gc=False):
+    """Where an object stands with a trigger's `while`. Since format 2."""
+
+    member: bool  # False: its condition has not yet held for long enough
+    began: float  # when the condition was seen to hold
+    ended: float = 0  # when it was seen to have ceased; 0 while it holds
+
+
 class Stored(Stamped, kw_only=True):
     """A record that holds an object."""
 
@@ -116,6 +127,11 @@ class Stored(Stamped, kw_only=True):
     checksum: int = 0  # of the same, if later changes may need it; 0 otherwise
     parts: Span | None = None  # where the JSON is, if one message cannot hold it
     resume: str = ""  # the resume point after this record, if a watch brought it
+    standing: Standing | None = None
+
+    @property
+    def member(self) -> bool:
+        return self.standing is None or self.standing.member
 
 
 class State(Stored, tag="state", kw_only=True):
@@ -163,10 +179,15 @@ def encode(record: Record) -> str:
 
 
 def _format_of(record: Record) -> int:
-    if type(record) is Snapshot:
-        return record.format
-    if type(record) is Deltas or (type(record) is Change and record.previous_delta):
-        return 2
+    match record:
+        case Snapshot():
+            return record.format
+        case (
+            Change(previous_delta=b"", standing=None) | State(standing=None) | Listing(condition="")
+        ):
+            return FIRST_FORMAT
+        case Change() | State() | Listing() | Deltas():
+            return 2
     return FIRST_FORMAT
 
 
@@ -201,6 +222,8 @@ def as_event(log: LogInfo, record: Stored, body: bytes, old_body: bytes | None =
         unselected=change.unselected if change else False,
         cluster=change.cluster if change else "",
         traceparent=change.traceparent if change else "",
+        condition_began=record.standing.began if record.standing else None,
+        condition_ended=(record.standing.ended or None) if record.standing else None,
         body=body,
         old_body=old_body,
     )

@@ -39,10 +39,19 @@ class Scope(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return f"{self.resource}.{self.group}" if self.group else self.resource
 
 
+class While(Struct, frozen=True, omit_defaults=True):
+    """An object is a member once a condition has held for a time, until it has not for another."""
+
+    condition: str
+    hold_for: float = 0
+    keep_for: float = 0
+
+
 class Filter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Which changes become events, decided in the order of these fields."""
 
     omit: tuple[str, ...] = ()
+    membership: While | None = None
     skip_existing: bool = False
     events: tuple[EventType, ...] = tuple(EventType)
     on_change: tuple[str, ...] = ()

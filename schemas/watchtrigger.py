@@ -26,6 +26,7 @@ from kubecourier.schemas.triggers import (
     Scope,
     Spec,
     Target,
+    While,
 )
 
 ALL_NAMESPACES = "*"
@@ -41,6 +42,7 @@ _IDENTITY = msgspec.json.encode(
         "metadata": {"name": "", "namespace": "", "uid": "", "resourceVersion": ""},
     }
 )
+_CEL_TEXT_OR_COMMENT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|//.*"""
 _FIELD_TERM = r"[A-Za-z0-9_./-]+(?:!=|==?)(?:[^\\,=\x00-\x1f]|\\[\\,=])*"
 
 _Texts = Annotated[list[Annotated[str, Meta(max_length=MAX_TEXT)]], Meta(max_length=MAX_ITEMS)]
@@ -89,6 +91,12 @@ class _Delivery(_Section):
     cooldown: _Cooldown | None = None
 
 
+class _While(_Section):
+    condition: str
+    hold_for: str | None = field(name="for", default=None)
+    keep_for: str | None = None
+
+
 class _Spec(_Section):
     resource: str
     group: str = ""
@@ -97,6 +105,7 @@ class _Spec(_Section):
     selector: _Selector = field(default_factory=_Selector)
     field_selector: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
     omit: _Texts = []
+    membership: _While | None = field(name="while", default=None)
     existing: str = "send"
     events: _Texts | None = None
     on_change: _Texts = []
@@ -191,11 +200,37 @@ def _filter(spec: _Spec) -> Filter:
         )
     return Filter(
         omit=tuple(spec.omit),
+        membership=_membership(spec, spec.membership) if spec.membership else None,
         skip_existing=spec.existing == "skip",
         events=tuple(type for type in EventType if type in events),
         on_change=tuple(spec.on_change),
         when=spec.when,
     )
+
+
+def _membership(spec: _Spec, rule: _While) -> While:
+    rivals = {
+        "when": spec.when,
+        "delivery.cooldown": spec.delivery.cooldown,
+        "existing: skip": spec.existing == "skip",
+    }
+    for name, given in rivals.items():
+        if given:
+            raise InvalidSpec(
+                f"spec.while cannot stand beside spec.{name}, which could drop an ADDED or its "
+                "DELETED: remove one of them"
+            )
+    code = re.sub(_CEL_TEXT_OR_COMMENT, "", rule.condition)
+    if not rule.condition.strip() or re.search(r"(?<![\w.?])(oldObject|type)\b(?!\s*\()", code):
+        raise InvalidSpec(
+            "spec.while.condition must be about `object` alone, without `type` or `oldObject`: "
+            "write it like object.status.phase == 'Pending'"
+        )
+    hold_for, keep_for = (
+        triggers.duration(f"spec.while.{name}", text, zero=True) if text is not None else 0
+        for name, text in (("for", rule.hold_for), ("keepFor", rule.keep_for))
+    )
+    return While(rule.condition, hold_for, keep_for)
 
 
 def _target(target: _Target) -> Target:

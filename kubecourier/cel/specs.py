@@ -11,6 +11,8 @@ def read_spec(kind: Kind, manifest: Manifest) -> Spec:
     """Return the trigger's spec, or raise a TriggerError that names the field at fault."""
     spec = kind.parse(manifest)
     _check("spec.when", spec.filter.when, Expression.require_bool)
+    if rule := spec.filter.membership:
+        _check("spec.while.condition", rule.condition, Expression.require_bool)
     if spec.target:
         _check("spec.target.message", spec.target.message, Expression.require_text)
     if cooldown := spec.delivery.cooldown:

@@ -57,6 +57,15 @@ KIND = click.Choice(list(KINDS), case_sensitive=False)
     help="Store a MODIFIED only if such a field changed. Repeatable.",
 )
 @click.option("--when", type=TEXT, metavar="CEL", help="Store only events of which this holds.")
+@click.option(
+    "--while",
+    "condition",
+    type=TEXT,
+    metavar="CEL",
+    help="Send ADDED when this begins to hold of an object, and DELETED when it ends.",
+)
+@click.option("--for", "hold_for", type=_DURATION, help="How long it must hold before ADDED.")
+@click.option("--keep-for", type=_DURATION, help="How long it must be false before DELETED.")
 @click.option("--function", type=TEXT, metavar="NAME", help="The Fission function to call.")
 @click.option(
     "--alias",
@@ -105,6 +114,7 @@ def command(
     Examples:
       kubecourier watch create --name podwatch --function pod-logger --type pod --ns default
       kubecourier watch create --name rollouts --type deploy --on-change spec --function audit
+      kubecourier watch create --while "object.status.phase == 'Pending'" --for 10m --function page
       kubecourier watch create --name web -l app=web --function log --dry-run -o yaml
     """
     if everywhere and flags["watch_namespace"]:

@@ -22,6 +22,7 @@ IMPATIENT_FOR, SHORT_TRY = 60.0, 1.0
 AT_ONCE = 8
 # After a list, more missing objects than this are cheaper to find in one list of names.
 FEW = 20
+MANY = 500  # the same for timers, which can come due in this way again and again
 
 
 class Existence:
@@ -69,19 +70,35 @@ class Existence:
             backoff = Backoff(longest=2)
             while True:
                 try:
-                    uids = await self._source.uids(namespace, name)
+                    living = await self._source.identities(namespace, name)
                     break
                 except ApiError as error:
                     if error.status in (400, 403, 404):
                         raise
                     await asyncio.sleep(max(backoff.next(), error.retry_after))
-            found |= {key: uids.get(key) for key in keys}
+            found |= {key: living[key].uid if key in living else None for key in keys}
             if not deadline.expired():
                 deadline.reschedule(asyncio.get_running_loop().time() + PATIENCE)
 
     def _warn(self, cause: str) -> None:
         where = self._source.resource.path(self._source.namespace)
         logger.warning("objects that left a selector count as deleted", path=where, cause=cause)
+
+
+async def present_versions(source: Source, keys: list[str]) -> dict[str, str]:
+    """Return the resourceVersion of each of these objects that exists, or raise ApiError."""
+    versions: dict[str, str] = {}
+    requests = _requests(keys, by_name=len(keys) <= MANY)
+
+    async def ask() -> None:
+        for namespace, name, within in requests:
+            living = await source.identities(namespace, name)
+            versions.update({key: living[key].version for key in within if key in living})
+
+    async with alongside() as group:
+        for _ in range(min(AT_ONCE, len(keys))):
+            group.create_task(ask())
+    return versions
 
 
 def _requests(keys: list[str], by_name: bool) -> Iterator[tuple[str, str, list[str]]]:

@@ -35,6 +35,11 @@ class Continuation(NamedTuple):
     limit: int
 
 
+class Identity(NamedTuple):
+    uid: str
+    version: str
+
+
 class Page(NamedTuple):
     objects: list[Seen]
     version: str
@@ -145,16 +150,17 @@ class Source:
         params: Params = {"limit": 1, "fieldSelector": ",".join(names)}
         return (await self._metadata(self.namespace, params)).metadata.version
 
-    async def uids(self, namespace: str, name: str = "") -> dict[str, str]:
-        """Return the uid of a namespace's objects, or of one, whatever the selectors say."""
-        uids: dict[str, str] = {}
+    async def identities(self, namespace: str, name: str = "") -> dict[str, Identity]:
+        """Return those of a namespace's objects, or of one, whatever the selectors say."""
+        found: dict[str, Identity] = {}
         # A list and not a get, so that the bridge needs no third right.
         params: Params = {"limit": 500, "fieldSelector": named(name) if name else ""}
         while True:
             listed = await self._metadata(namespace, params)
-            uids |= {seen.key: seen.uid for seen in self._read(("", i) for i in listed.items or ())}
+            for seen in self._read(("", item) for item in listed.items or ()):
+                found[seen.key] = Identity(seen.uid, seen.version)
             if not listed.metadata.token:
-                return uids
+                return found
             params = {**params, "continue": listed.metadata.token}
 
     async def _check_not_future(self, version: str) -> None:

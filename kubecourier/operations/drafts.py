@@ -33,6 +33,9 @@ class Draft:
     events: tuple[str, ...] = ()
     on_change: tuple[str, ...] = ()
     when: str | None = None
+    condition: str | None = None
+    hold_for: str | None = None
+    keep_for: str | None = None
     function: str | None = None
     alias: str | None = None
     function_version: str | None = None
@@ -53,6 +56,8 @@ class Draft:
             "--alias and --function-version need --function": (
                 (self.alias or self.function_version) and not self.function
             ),
+            "--for and --keep-for need --while": (self.hold_for or self.keep_for)
+            and not self.condition,
             "--cooldown-key needs --cooldown": self.cooldown_key and not self.cooldown,
             "--format and --message need --function or --endpoint": (
                 (self.format or self.message) and not (self.function or self.endpoint)
@@ -79,6 +84,7 @@ class Draft:
 
     def _spec(self, namespace: str, resource: Served) -> dict[str, Any]:
         function = {"name": self.function, "alias": self.alias, "version": self.function_version}
+        rule = {"condition": self.condition, "for": self.hold_for, "keepFor": self.keep_for}
         return _given(
             group=resource.group or None,
             version=resource.version or None,
@@ -91,6 +97,7 @@ class Draft:
             events=[str(type) for type in self.events],
             onChange=list(self.on_change),
             when=self.when,
+            **{"while": _given(**rule)},
             target=_given(
                 function=_given(**function),
                 endpoint=self.endpoint,

@@ -94,7 +94,8 @@ async def plan_current(trigger: Trigger, *, key: str = "", function: str = "") -
     require_target(trigger, function)
     log = await trigger.log()
     end = (await log.state()).last_seq
-    keys = [known for known in (await log.index(end)).objects if names_object(key, known)]
+    objects = (await log.index(end)).objects
+    keys = [known for known, entry in objects.items() if entry.member and names_object(key, known)]
     job = Job(
         id=new_id(),
         created=time.time(),

@@ -74,7 +74,7 @@ class Current(Replay):
                 match record:
                     case Change(type=EventType.DELETED) | Forgotten():
                         self._last_states.pop(record.key, None)
-                    case Stored() if self._matches(record):
+                    case Stored() if record.member and self._matches(record):
                         self._last_states[record.key] = record.seq
                         self._deltas.pop(record.key, None)
                     case Deltas():

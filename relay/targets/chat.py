@@ -14,6 +14,7 @@ import msgspec
 from kubecourier.schemas.changes import ABSENT, Difference, changes, without_secret_values
 from kubecourier.schemas.controls import spell_out_controls
 from kubecourier.schemas.events import Event, EventType
+from kubecourier.schemas.units import format_duration
 
 MAX_LENGTH = 3000  # Slack and Mattermost split or cut a message at about 4,000 characters
 MAX_CHANGES = 10
@@ -35,10 +36,21 @@ def _describe(event: Event) -> str:
     what = "left the selector" if event.unselected else f"was {_VERBS[event.type]}"
     where = f" in cluster {event.cluster}" if event.cluster else ""
     lines = [f"{event.kind} {event.key} {what}{where}"]
+    if event.condition_began and event.type != EventType.MODIFIED:
+        lines = [f"{event.kind} {event.key}{where}: {_turn(event, event.condition_began)}"]
     if event.type == EventType.MODIFIED:
         with suppress(RecursionError):  # a custom resource can nest deeper than Python decodes
             lines += _changes(event)
     return "\n".join(map(_printable, lines))
+
+
+def _turn(event: Event, began: float) -> str:
+    """Say that a trigger's `while` began or ended."""
+    condition = f"the condition of {event.trigger.partition('/')[2]}"
+    lasted = format_duration((event.condition_ended or event.timestamp) - began)
+    if event.type == EventType.ADDED:
+        return f"{condition} began" + (f" {lasted} ago" if event.timestamp - began >= 1 else "")
+    return f"{condition} ended after {lasted}" + ("" if event.unselected else ", as it was deleted")
 
 
 def _changes(event: Event) -> list[str]:

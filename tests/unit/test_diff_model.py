@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from kubecourier.bridge.diff import Birth, Diff, Difference
+from kubecourier.bridge.diff import Birth, Diff
+from kubecourier.bridge.drafts import Difference
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.observations import Seen
 from kubecourier.schemas.events import EventType
@@ -94,9 +95,9 @@ class Bridge:
             record, body = step, b""
             if isinstance(step, Difference):
                 last_state = None
-                if diff.needs_last_state(step):
+                if diff.drafter.needs_last_state(step):
                     _, last_state = self.log[self.index.objects[step.seen.key].seq - 1]
-                draft = diff.draft(diff.filter(step, last_state))
+                draft = diff.drafter.draft(diff.drafter.filter(step, last_state, 0))
                 record, body = draft.record, draft.body
             record.seq = len(self.log) + 1
             self.log.append((record, body))

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubecourier.bridge.diff import Birth, Diff, Difference
+from kubecourier.bridge.diff import Birth, Diff
+from kubecourier.bridge.drafts import Difference
 from kubecourier.bridge.filters import Filters
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.observations import Seen
@@ -33,7 +34,7 @@ def draft(body, **spec):
     resource = Resource(api_version="v1", plural="secrets", kind="Secret", namespaced=True)
     diff = Diff(Index(), watchtrigger.parse(manifest), resource, Birth("", ""))
     seen = Seen("ADDED", "shop/a", "uid", "1", "", body, False)
-    return diff.draft(diff.filter(Difference(EventType.ADDED, seen), None))
+    return diff.drafter.filter(Difference(EventType.ADDED, seen), None, 0)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,203 @@
+"""Turns a difference into the record that a trigger stores. No I/O.
+
+It works in stages, between which the caller fetches what the next one needs: `filter` may need
+the object's last state, `answer` takes what an expression gave, and `draft` makes the record.
+"""
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubecourier.bridge import membership
+from kubecourier.bridge.filters import Filters
+from kubecourier.bridge.membership import Timers
+from kubecourier.cel import expressions
+from kubecourier.cel.evaluator import Reply, Request
+from kubecourier.kube.discovery import Resource
+from kubecourier.kube.observations import Seen
+from kubecourier.schemas.events import EventType
+from kubecourier.schemas.fields import TooManyFields
+from kubecourier.schemas.index import Index
+from kubecourier.schemas.records import Change, Forgotten, Standing, State
+from kubecourier.schemas.triggers import Spec, While
+
+ADDED, MODIFIED, DELETED = EventType.ADDED, EventType.MODIFIED, EventType.DELETED
+
+
+class Difference(Struct, gc=False):
+    type: EventType
+    seen: Seen  # without a body if the object went unseen: its last state then stands for it
+    resume: str = ""
+    existing: bool = False  # an ADDED that `existing: skip` drops
+    kind: str = ""  # if it is not that of the trigger's present resource
+
+
+class Candidate(Struct, gc=False):
+    """A difference after `omit`, and what the filters have made of it so far."""
+
+    difference: Difference
+    now: float
+    body: bytes
+    old: bytes | None = None
+    dropped_by: str | None = None  # the field that keeps it from being an event
+    standing: Standing | None = None
+    question: Request | None = None  # for the caller to have evaluated
+    failed: bool = False  # whether that gave an error
+    warnings: tuple[str, ...] = ()
+
+
+class Draft(Struct, gc=False):
+    """A record that is ready to be appended."""
+
+    record: Change | State | Forgotten
+    body: bytes = b""
+    old_body: bytes | None = None  # to be stored beside an event
+    can_wait: bool = False  # a dropped change, which the watch would show again after a crash
+
+
+class Drafter:
+    def __init__(self, index: Index, spec: Spec, resource: Resource, cluster: str = "") -> None:
+        self._index = index
+        self._spec = spec
+        self._rule = spec.filter.membership
+        self._resource = resource
+        self._cluster = cluster
+        self._filters = Filters(spec.filter)
+        self._copies_old = spec.sends_old_object
+        self._reads_old = self._copies_old or self._filters.needs_old
+        drops_changes = spec.filter.when or self._rule or MODIFIED not in spec.filter.events
+        self.revisits_states = self._reads_old or bool(drops_changes)
+        self.timers = Timers(self._rule, index) if self._rule else None
+
+    def needs_last_state(self, difference: Difference) -> bool:
+        known = difference.seen.key in self._index.objects
+        return known and (self._reads_old or not difference.seen.body)
+
+    def filter(self, difference: Difference, last_state: bytes | None, now: float) -> Candidate:
+        seen, type, when = difference.seen, difference.type, self._spec.filter.when
+        try:
+            body = self._filters.omit(seen.body or last_state or self._identity(seen))
+            # The last state may have been stored before `omit` grew, which is no change.
+            old = self._filters.omit(last_state) if last_state and self._reads_old else None
+            candidate = Candidate(difference, now, body, old)
+        except (RecursionError, msgspec.DecodeError, TooManyFields) as error:
+            # Whatever `omit` names must not get out, and the change must not be lost.
+            warning = f"{seen.key[:300]} could not be filtered, and was sent without its contents"
+            if isinstance(error, TooManyFields):
+                warning += ": spec.omit leads through too many of its fields; use fewer wildcards"
+            candidate, when = (
+                Candidate(difference, now, self._identity(seen), warnings=(warning,)),
+                "",
+            )
+        if self._rule and seen.body and type is not DELETED:
+            candidate.question = expressions.request(
+                "bool", self._rule.condition, "", candidate.body, None
+            )
+            return candidate
+        entry = self._index.objects.get(seen.key)
+        if entry and entry.standing and type is DELETED:
+            member, began, ended = msgspec.structs.astuple(entry.standing)
+            candidate.standing = Standing(member, began, ended or now)
+            candidate.dropped_by = None if member else "while"
+        elif entry and entry.standing and self._rule:  # its `for` has passed
+            candidate.standing = replace(entry.standing, member=True)
+        self._apply_filters(candidate)
+        if when and not candidate.dropped_by:
+            candidate.question = expressions.request(
+                "bool", when, type, candidate.body, candidate.old
+            )
+        return candidate
+
+    def answer(self, candidate: Candidate, reply: Reply) -> None:
+        if reply.error:
+            field, outcome = (
+                ("while.condition", "It counts as false")
+                if self._rule
+                else ("when", "Such a change does not match")
+            )
+            candidate.failed = True
+            candidate.warnings += (f"spec.{field} {reply.error}. {outcome}",)
+        if self._rule:
+            self._apply_rule(self._rule, candidate, holds=reply.value is True)
+        elif reply.value is not True:
+            candidate.dropped_by = "when"
+
+    def draft(self, candidate: Candidate) -> Draft | None:
+        """Return None if there is nothing to store."""
+        difference, standing = candidate.difference, candidate.standing
+        seen, entry = difference.seen, self._index.objects.get(difference.seen.key)
+        same_standing = entry is not None and entry.standing == standing
+        if self.timers and not same_standing and difference.type is not DELETED:
+            self.timers.arm(seen.key, standing)
+        if not candidate.dropped_by:
+            old_body = candidate.old if self._copies_old else None
+            return Draft(self._event(difference, standing), candidate.body, old_body)
+        if difference.type is DELETED:
+            return Draft(Forgotten(seen.key, difference.resume)) if entry else None
+        if entry and same_standing and entry.version == seen.version:
+            return None
+        note = State(
+            key=seen.key,
+            kind=self._resource.kind,
+            uid=seen.uid,
+            version=seen.version,
+            resume=difference.resume,
+            standing=standing,
+            last_event=entry.last_event if entry else 0,
+        )
+        return Draft(note, candidate.body, can_wait=same_standing and bool(difference.resume))
+
+    def _apply_rule(self, rule: While, candidate: Candidate, *, holds: bool) -> None:
+        """Give the change the type that it has for the trigger's members."""
+        difference, now = candidate.difference, candidate.now
+        entry = self._index.objects.get(difference.seen.key)
+        standing = candidate.standing = membership.judge(rule, entry, holds, now)
+        was_member, is_member = bool(entry and entry.member), bool(standing and standing.member)
+        if standing is None:
+            seen = replace(difference.seen, unselected=True)
+            candidate.difference = replace(difference, type=DELETED, seen=seen)
+            if entry and entry.standing:
+                candidate.standing = replace(entry.standing, ended=entry.standing.ended or now)
+        elif not was_member:
+            candidate.difference = replace(difference, type=ADDED)
+        unchanged = entry and entry.version == difference.seen.version
+        if not (was_member or is_member) or (unchanged and candidate.difference.type is MODIFIED):
+            candidate.dropped_by = "while"
+        self._apply_filters(candidate)
+
+    def _apply_filters(self, candidate: Candidate) -> None:
+        difference = candidate.difference
+        if difference.existing:
+            candidate.dropped_by = "existing"
+        elif not candidate.dropped_by:
+            candidate.dropped_by = self._filters.drops(
+                difference.type, candidate.body, candidate.old
+            )
+        if warning := self._filters.take_warning():
+            candidate.warnings = (warning, *candidate.warnings)
+
+    def _event(self, difference: Difference, standing: Standing | None) -> Change:
+        seen, entry = difference.seen, self._index.objects.get(difference.seen.key)
+        return Change(
+            key=seen.key,
+            kind=difference.kind or self._resource.kind,
+            uid=seen.uid,
+            version=seen.version,
+            resume=difference.resume,
+            standing=standing,
+            type=difference.type,
+            unselected=seen.unselected,
+            untargeted=self._spec.target is None,
+            previous=entry.seq if entry else 0,
+            previous_delta=entry.delta if entry else b"",
+            cluster=self._cluster,
+        )
+
+    def _identity(self, seen: Seen) -> bytes:
+        """Return an object with nothing but what says which one it is."""
+        namespace, _, name = seen.key.rpartition("/")
+        metadata = {"name": name, "uid": seen.uid, "resourceVersion": seen.version}
+        if namespace:
+            metadata["namespace"] = namespace
+        kind, api_version = self._resource.kind, self._resource.api_version
+        return msgspec.json.encode({"kind": kind, "apiVersion": api_version, "metadata": metadata})
