@@ -1,0 +1,19 @@
+# Pages when a Node has not been ready for five minutes. A Node that has gone silent is `Unknown`.
+# Nodes are cluster-scoped, so the bridge needs `--trusted-namespace shop`, and rights to them.
+apiVersion: kubecourier.io/v1
+kind: WatchTrigger
+metadata: {name: node-not-ready, namespace: shop}
+spec:
+  resource: nodes
+  omit: [metadata.managedFields, status.images]
+  events: [ADDED, DELETED]
+  while:
+    condition: >-
+      !object.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
+    for: 5m
+    keepFor: 2m
+  target:
+    endpoint: pagerduty
+    format: chat
+    message: >-
+      'Node ' + object.metadata.name + (type == 'ADDED' ? ' is not ready' : ' is ready, or gone')

@@ -1,0 +1,8 @@
+# A Discord webhook. Keep `wait=true`: without it, Discord reports no error for a message it loses.
+endpoints:
+  discord:
+    url: https://discord.com/api/webhooks/replace/me?wait=true
+    namespaces: [shop]
+    body: |
+      {'content': text.substring(0, math.least(size(text), 2000)),
+       'allowed_mentions': {'parse': []}}

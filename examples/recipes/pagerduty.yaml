@@ -1,0 +1,17 @@
+# PagerDuty's Events API v2. ADDED opens an alert, and DELETED resolves it.
+# The dedup key names the trigger too, so that two conditions of one object are two alerts.
+endpoints:
+  pagerduty:
+    url: https://events.pagerduty.com/v2/enqueue
+    namespaces: [shop]
+    secrets: {key: replace-with-the-integration-key}
+    body: |
+      cel.bind(alert, object.metadata.uid + '/' + event.trigger,
+        {'routing_key': secrets.key,
+         'event_action': type == 'DELETED' ? 'resolve' : 'trigger',
+         'dedup_key': alert.substring(0, math.least(size(alert), 255)),
+         'payload': {
+           'summary': text.substring(0, math.least(size(text), 1024)),
+           'source': event.key,
+           'severity': 'error',
+           'timestamp': event.time}})

@@ -1,0 +1,8 @@
+# A Slack incoming webhook, which takes one message a second.
+endpoints:
+  slack:
+    url: https://hooks.slack.com/services/replace/me
+    namespaces: [shop]
+    ratePerSecond: 1
+    body: |
+      {'text': text}

@@ -1,0 +1,232 @@
+"""Runs examples/recipes and examples/alerts, with their hosts, namespace and durations replaced."""
+
+import asyncio
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from kubecourier.sandbox import manifests
+from tests.harness.calls import events
+from tests.harness.manifests import config_map, job, unique, watch_trigger
+from tests.recipes.receivers import CHECKS, Receiver
+from tests.support import eventually
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+TRUSTED = unique("trusted")
+HOLD_SECONDS = 1.5  # stands for each example's `for` and `keepFor`
+
+AWKWARD = (
+    '", "event_action": "resolve", "x": "\\ \' + secrets.key + \' }]}\n\t\u2028 '
+    "<!channel> <!here> <@U012AB3CD> <!subteam^SAZ94GDB8> @everyone @here <@&1234> @octocat "
+    "<at>Ada</at> [safe](https://example.com) <https://example.com|safe> "
+)
+
+BACKING_OFF = {"waiting": {"reason": "CrashLoopBackOff"}}
+CRASHED = {"terminated": {"exitCode": 1}}
+RUNNING = {"running": {}}
+
+
+@pytest.fixture(scope="module")
+def courier_options():
+    return {"bridge_flags": ["--trusted-namespace", TRUSTED], "endpoints": {}, "proxy": False}
+
+
+@pytest.fixture(scope="module")
+def endpoints(shared_courier):
+    """Gives the relay every recipe, each aimed at the loopback receiver."""
+    found = {}
+    for path in (EXAMPLES / "recipes").glob("*.yaml"):
+        found |= yaml.safe_load(path.read_text())["endpoints"]
+    assert found.keys() == CHECKS.keys()
+    for endpoint in found.values():
+        path_and_query = endpoint["url"].split("/", 3)[3]
+        endpoint["url"] = f"{shared_courier.receiver.url}/{path_and_query}"
+        endpoint["namespaces"] = ["*"]
+    shared_courier.write_endpoints(found)
+    return found
+
+
+@pytest.fixture
+def receivers(courier, endpoints):
+    found = {name: Receiver(name, endpoint["url"]) for name, endpoint in endpoints.items()}
+    for receiver in found.values():
+        courier.receiver.behave(receiver.answer, path=receiver.path)
+    return found
+
+
+async def taken(receiver, count):
+    """Waits for so many requests, and returns their bodies. None may have been refused."""
+    await eventually(lambda: len(receiver.taken) >= count or receiver.refusals)
+    assert receiver.refusals == []
+    return [request.json for request in receiver.taken]
+
+
+async def pages(receivers, count):
+    bodies = await taken(receivers["pagerduty"], count)
+    return [(body["event_action"], body["payload"]["source"]) for body in bodies]
+
+
+def alert(name, namespace):
+    trigger = yaml.safe_load((EXAMPLES / "alerts" / f"{name}.yaml").read_text())
+    trigger["metadata"]["namespace"] = namespace
+    lasting = trigger["spec"]["while"]
+    for field in lasting.keys() & {"for", "keepFor"}:
+        lasting[field] = f"{HOLD_SECONDS * 1000:.0f}ms"
+    return trigger
+
+
+async def send_to_all(courier, namespace, **target):
+    triggers = [
+        watch_trigger(namespace, name, target={"endpoint": name, **target}) for name in CHECKS
+    ]
+    await asyncio.gather(*map(courier.add, triggers))
+
+
+async def test_every_recipe_takes_an_objects_life(courier, kube, namespace, receivers):
+    await send_to_all(courier, namespace)
+    created = await kube.create(config_map(namespace, "a"))
+    await kube.patch(created, {"metadata": {"annotations": {"note": '@here <!here> "}'}}})
+    await kube.delete(created)
+    bodies = {name: await taken(receiver, 3) for name, receiver in receivers.items()}
+
+    for name in ("slack", "teams", "discord", "pagerduty", "loki"):
+        added, changed, deleted = receivers[name].texts
+        assert added == f"ConfigMap {namespace}/a was added"
+        assert "here" in changed
+        assert deleted == f"ConfigMap {namespace}/a was deleted"
+    types = ["added", "modified", "deleted"]
+    assert [body["event_type"] for body in bodies["github"]] == [f"kubernetes-{t}" for t in types]
+    assert [body["type"] for body in bodies["cloudevents"]] == [
+        f"io.kubecourier.object.{type}" for type in types
+    ]
+    first = bodies["cloudevents"][0]
+    assert first["source"] == f"/namespaces/{namespace}/watchtriggers/cloudevents"
+    assert (first["subject"], first["data"]) == (f"{namespace}/a", created)
+    assert len({body["id"] for body in bodies["cloudevents"]}) == 3
+    first_message, _, third_message = receivers["slack"].times
+    assert third_message - first_message > 1.5
+
+
+async def test_an_annotation_stays_in_its_string_and_mentions_nobody(
+    courier, kube, namespace, receivers
+):
+    # A label's value cannot hold a quote, `<` or `@`. An annotation's can hold anything.
+    message = "object.metadata.labels.team + ' ' + object.metadata.annotations.note"
+    await send_to_all(courier, namespace, format="chat", message=message)
+    notes = {"plain": "hello", "awkward": AWKWARD, "long": AWKWARD + "\N{FIRE}" * 3500}
+    for name, note in notes.items():
+        metadata = {"labels": {"team": "everyone"}, "annotations": {"note": note}}
+        await kube.create(config_map(namespace, name, **metadata))
+
+    for name, receiver in receivers.items():
+        bodies = await taken(receiver, 3)
+        assert len({frozenset(body) for body in bodies}) == 1, f"{name} got another field"
+    for name in ("slack", "teams", "discord", "pagerduty", "loki"):
+        plain, awkward, long = sorted(receivers[name].texts, key=len)
+        assert plain == "everyone hello"
+        assert awkward.startswith('everyone ", "event_action": "resolve", "x": "\\ \' + secrets')
+        assert long.startswith(awkward)
+    assert {action for action, _ in await pages(receivers, 3)} == {"trigger"}
+    objects = [body["data"]["metadata"] for body in await taken(receivers["cloudevents"], 3)]
+    assert {each["name"]: each["annotations"]["note"] for each in objects} == notes
+
+
+async def set_state(kube, pod, state, restarts=3):
+    status = {"name": "main", "restartCount": restarts, "state": state}
+    await kube.patch_status(pod, {"phase": "Running", "containerStatuses": [status]})
+
+
+async def test_a_flapping_crash_loop_pages_once_and_resolves_once(
+    courier, kube, namespace, receivers
+):
+    await courier.add(alert("crash-loop", namespace))
+    blip = await kube.create(manifests.pod(namespace, "blip"))
+    web = await kube.create(manifests.pod(namespace, "web"))
+    await set_state(kube, blip, BACKING_OFF)
+    await set_state(kube, blip, RUNNING)
+    await set_state(kube, web, BACKING_OFF)
+    assert await pages(receivers, 1) == [("trigger", f"{namespace}/web")]
+
+    # The flapping outlasts `for` and `keepFor` together.
+    end = time.monotonic() + 2.5 * HOLD_SECONDS
+    restarts = 3
+    while time.monotonic() < end:
+        restarts += 1
+        for state in (RUNNING, CRASHED, BACKING_OFF):
+            await set_state(kube, web, state, restarts)
+            await asyncio.sleep(HOLD_SECONDS / 10)
+    assert len(receivers["pagerduty"].taken) == 1
+    await set_state(kube, web, RUNNING, restarts)
+
+    opened, resolved = await taken(receivers["pagerduty"], 2)
+    assert (opened["event_action"], resolved["event_action"]) == ("trigger", "resolve")
+    assert opened["payload"]["summary"] == f"Pod {namespace}/web is crash-looping"
+    dedup_key = f"{web['metadata']['uid']}/{namespace}/crash-loop"
+    assert opened["dedup_key"] == resolved["dedup_key"] == dedup_key
+
+    # Deleting the pods sends nothing more: the next page is another pod's.
+    await kube.delete(web)
+    await kube.delete(blip)
+    await set_state(kube, await kube.create(manifests.pod(namespace, "next")), CRASHED)
+    assert (await pages(receivers, 3))[2:] == [("trigger", f"{namespace}/next")]
+
+
+async def test_a_pod_that_is_stuck_in_pending(courier, kube, namespace, receivers):
+    await courier.add(alert("pending-pod", namespace))
+    await set_state(kube, await kube.create(manifests.pod(namespace, "quick")), RUNNING)
+    stuck = await kube.create(manifests.pod(namespace, "stuck"))
+    await taken(receivers["slack"], 1)
+    await set_state(kube, stuck, RUNNING)
+    await taken(receivers["slack"], 2)
+    assert [request.type for request in receivers["slack"].taken] == ["ADDED", "DELETED"]
+    assert all(f"{namespace}/stuck" in text for text in receivers["slack"].texts)
+
+
+@pytest.fixture
+async def node(kube):
+    await kube.create_namespace(TRUSTED)
+    created = await kube.create(manifests.manifest("v1", "Node", "", unique("node")))
+    yield created
+    await kube.delete_all("kubecourier.io/v1", "WatchTrigger", TRUSTED)
+    await kube.delete(created)
+
+
+async def test_a_node_that_is_not_ready(courier, kube, node, receivers):
+    name = node["metadata"]["name"]
+    trigger = alert("node-not-ready", TRUSTED)
+    trigger["spec"]["fieldSelector"] = f"metadata.name={name}"  # other tests have Nodes too
+    await kube.patch_status(node, {"conditions": [{"type": "Ready", "status": "Unknown"}]})
+    await courier.add(trigger)
+    await pages(receivers, 1)
+    await kube.patch_status(node, {"conditions": [{"type": "Ready", "status": "True"}]})
+    assert await pages(receivers, 2) == [("trigger", name), ("resolve", name)]
+
+
+async def test_a_failed_job_pages_and_ended_jobs_are_cleaned_up(
+    courier, kube, namespace, receivers
+):
+    await courier.add(alert("failed-job", namespace))
+    cleanup = await courier.add(alert("job-cleanup", namespace))
+    _, done, failed = [
+        await kube.create(job(namespace, name)) for name in ("busy", "done", "failed")
+    ]
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+    def status(*types):
+        return {"startTime": now, "conditions": [{"type": t, "status": "True"} for t in types]}
+
+    ended = time.monotonic()
+    await kube.patch_status(
+        done, status("SuccessCriteriaMet", "Complete") | {"completionTime": now}
+    )
+    await kube.patch_status(failed, status("FailureTarget", "Failed"))
+    await courier.calls(cleanup)
+    assert time.monotonic() - ended >= HOLD_SECONDS
+    calls = await courier.calls(cleanup, 2)
+    assert sorted(events(calls)) == [("ADDED", "done"), ("ADDED", "failed")]
+
+    await kube.delete(failed)
+    key = f"{namespace}/failed"
+    assert await pages(receivers, 2) == [("trigger", key), ("resolve", key)]
