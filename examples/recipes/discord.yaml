@@ -4,5 +4,5 @@ endpoints:
     url: https://discord.com/api/webhooks/replace/me?wait=true
     namespaces: [shop]
     body: |
-      {'content': text.substring(0, math.least(size(text), 2000)),
+      {'content': size(text) > 2000 ? text.substring(0, 2000) : text,
        'allowed_mentions': {'parse': []}}

@@ -9,9 +9,9 @@ endpoints:
       cel.bind(alert, object.metadata.uid + '/' + event.trigger,
         {'routing_key': secrets.key,
          'event_action': type == 'DELETED' ? 'resolve' : 'trigger',
-         'dedup_key': alert.substring(0, math.least(size(alert), 255)),
+         'dedup_key': size(alert) > 255 ? alert.substring(0, 255) : alert,
          'payload': {
-           'summary': text.substring(0, math.least(size(text), 1024)),
+           'summary': size(text) > 1024 ? text.substring(0, 1024) : text,
            'source': event.key,
            'severity': 'error',
            'timestamp': event.time}})
