@@ -15,7 +15,7 @@ from tests.support import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TRUSTED = unique("trusted")
-HOLD_SECONDS = 1.5  # stands for each example's `for` and `keepFor`
+HOLD_SECONDS = 1  # stands for each example's `for` and `keepFor`
 
 AWKWARD = (
     '", "event_action": "resolve", "x": "\\ \' + secrets.key + \' }]}\n\t\u2028 '
