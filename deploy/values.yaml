@@ -67,6 +67,9 @@ relay:
   replicas: 2
   # A Secret whose key endpoints.yaml names the URLs that WatchTriggers may deliver to.
   endpointsSecret: ""
+  # Volumes with the endpoints' certificates and tokens. Each is mounted at /etc/kubecourier/<name>.
+  # Such as [{name: pager, secret: {secretName: pager-tls}}].
+  extraVolumes: []
   # How long requests in flight may finish at a stop. The pod's grace period follows it.
   drainSeconds: 25
   resources:

@@ -72,13 +72,19 @@ spec:
             timeoutSeconds: 5
           resources:
             {{- toYaml $values.resources | nindent 12 }}
-      {{- with $secrets }}
+      {{- if or $secrets $values.extraVolumes }}
           volumeMounts:
-            {{- range $volume, $_ := . }}
+            {{- range $values.extraVolumes }}
+            - {name: {{ .name }}, mountPath: /etc/kubecourier/{{ .name }}, readOnly: true}
+            {{- end }}
+            {{- range $volume, $_ := $secrets }}
             - {name: {{ $volume }}, mountPath: /etc/kubecourier/{{ $volume }}, readOnly: true}
             {{- end }}
       volumes:
-        {{- range $volume, $secret := . }}
+        {{- with $values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- range $volume, $secret := $secrets }}
         - name: {{ $volume }}
           secret: {secretName: {{ quote $secret }}}
         {{- end }}

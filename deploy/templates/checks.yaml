@@ -27,6 +27,12 @@
 {{- fail "networkPolicy.restrictEgress would cut off your endpoints: add a rule for them to networkPolicy.relayEgress" }}
 {{- end }}
 
+{{- range .Values.relay.extraVolumes }}
+{{- if has .name (list "endpoints" "nats") }}
+{{- fail (printf "the chart has a volume named %s itself: rename yours in relay.extraVolumes" .name) }}
+{{- end }}
+{{- end }}
+
 {{- range $watch.trustedNamespaces }}
 {{- if and $watch.namespaces (not (has . $watch.namespaces)) }}
 {{- fail (printf "the bridge would read no triggers in the trusted namespace %s: add it to watch.namespaces" .) }}

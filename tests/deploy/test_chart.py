@@ -41,6 +41,15 @@ async def test_the_packaged_chart_renders_the_same_bytes_as_the_folder(tmp_path)
     assert await template(MONITORING, package) == await template(MONITORING)
 
 
+async def test_the_relay_mounts_its_endpoints_files():
+    volume = {"name": "pager", "secret": {"secretName": "pager-tls"}}
+    objects = await render({"relay": {"endpointsSecret": "e", "extraVolumes": [volume]}})
+    pod = pod_of(objects, "relay")["spec"]
+    assert pod["volumes"] == [volume, {"name": "endpoints", "secret": {"secretName": "e"}}]
+    mounts = [each["mountPath"] for each in pod["containers"][0]["volumeMounts"]]
+    assert mounts == ["/etc/kubecourier/pager", "/etc/kubecourier/endpoints"]
+
+
 async def test_the_options_of_an_external_nats_reach_both_services():
     values = with_keys(nkey="seed")
     values["externalNats"] |= {"domain": "hub", "inboxPrefix": "_INBOX.me", "tlsFirst": True}
@@ -194,6 +203,7 @@ async def test_with_named_namespaces_only_cluster_resources_are_granted_everywhe
         (EXTERNAL | {"externalNats": {"url": "nats", "storeBytes": "1G"}}, "storeBytes"),
         (EXTERNAL | network(restrictEgress=True), "cut off your NATS"),
         ({"relay": {"endpointsSecret": "e"}} | network(restrictEgress=True), "your endpoints"),
+        ({"relay": {"extraVolumes": [{"name": "nats", "emptyDir": {}}]}}, "rename yours"),
         (network(restrictEgress=True, enabled=False), "would be ignored"),
         (network(relayEgress=[{"ports": [{"port": 443}]}]), "would restrict nothing"),
         # The API server would drop each of these unknown fields, and so admit everything.

@@ -1,4 +1,5 @@
 import codecs
+import textwrap
 import traceback
 
 import pytest
@@ -125,6 +126,50 @@ def test_a_broken_file_names_the_line_and_quotes_nothing(path, before, after, me
     with pytest.raises(EndpointsError, match=message) as failure:
         read(path)
     assert "S3CRET" not in "".join(traceback.format_exception(failure.value))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (
+            "url: http://a\nbody: |\n  {'a': 1,\n   'b': S3CRET}",
+            "line 7: the body does not compile",
+        ),
+        ("url: http://a\nbody: \"{'a' 'S3CRET'}\"", "line 5: .* a syntax error"),
+        ("url: http://a\nbody: {'a': S3CRET}", "line 5: a body is CEL"),
+        ("url: http://a\nsecrets: {a: S3CRET}", "line 5: only a body sees secrets"),
+        ("url: http://a\ncontentType: S3CRET", "line 5: write contentType"),
+        ("url: http://a\nratePerSecond: 0", "line 5: write ratePerSecond"),
+        ("url: http://a\nratePerSecond: 0,5", "line 5: write ratePerSecond"),
+        ("url: http://a\nproxy: socks5://S3CRET", "line 5: write proxy"),
+        ("url: http://a\ntls: {ca: S3CRET}", "line 5: tls needs a url that begins with https"),
+        ("url: https://a\ntls: {cert: S3CRET}", "line 5: tls needs ca, or cert and key"),
+        ("url: http://u:S3CRET@a\ntokenFile: t", "line 5: tokenFile sets Authorization"),
+        ("url: http://a\nsigningSecret: []", "line 5: list at least one"),
+        ("url: http://a\nsubject: a", "line 5: give a url or a subject"),
+        ("subject: a\nproxy: environment", "line 5: .* remove proxy"),
+        ("subject: a\nheaders: {Nats-Rollup: all}", "line 5: headers that begin with Nats-"),
+        ("subject: a.*", "line 4: write the subject"),
+        ("subject: kubecourier.log.a", "line 4: this subject is kubecourier's"),
+        ("subject: $JS.API.INFO", "line 4: this subject is kubecourier's"),
+    ],
+)
+def test_a_mistaken_key_is_refused_and_the_last_good_file_stays(path, keys, message):
+    endpoints = read(path)
+    path.write_text(f"endpoints:\n  a:\n    namespaces: [shop]\n{textwrap.indent(keys, '    ')}")
+    with pytest.raises(EndpointsError, match=message) as failure:
+        endpoints.refresh()
+    assert "S3CRET" not in "".join(traceback.format_exception(failure.value))
+    assert endpoints.get("chat", "shop")
+
+
+def test_no_proxy_exempts_an_endpoint(path, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://proxy.test:3128")
+    monkeypatch.setenv("http_proxy", "http://proxy.test:3128")
+    monkeypatch.setenv("no_proxy", "audit.example.com")
+    path.write_text(FILE.replace("    url:", "    proxy: environment\n    url:"), "utf-8")
+    assert read(path).get("chat", "shop").proxy.host == "proxy.test"
+    assert read(path).get("audit", "shop").proxy is None
 
 
 def test_a_missing_file_is_named(tmp_path):
