@@ -15,6 +15,7 @@ from bench.scenarios import (
     latency,
     outage,
     scale,
+    timers,
     triggers,
 )
 
@@ -35,6 +36,7 @@ SCENARIOS = {
     "churn": Scenario(churn.run, 1),
     "deletions": Scenario(deletions.run, 1),
     "outage": Scenario(outage.run, 1),
-    # Last, since its pods slow the API server for whatever comes after.
+    # These two are last, since their pods slow the API server for whatever comes after.
+    "timers": Scenario(timers.run, 1),
     "scale": Scenario(scale.run, 3),
 }

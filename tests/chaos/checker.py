@@ -1,4 +1,4 @@
-"""Judges a history by guarantees 1 to 4 and 6. It shares no code with the product."""
+"""Judges a history by guarantees 1 to 4, 6 and 9. It shares no code with the product."""
 
 import itertools
 from bisect import bisect_right
@@ -6,15 +6,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tests.chaos.explain import BEFORE_ALL, Gap, Sent, explain
-from tests.chaos.history import DELETED, MODIFIED, Call, Event, Write
+from tests.chaos.history import CLOCK_SLACK, DELETED, MODIFIED, Call, Event, Write
+from tests.chaos.membership import Membership
 from tests.chaos.stalls import STALL_LIMIT, Delivery, Stall, find_stalls
 
 # The relays' --timeout. It also bounds how long after a thaw a request can still be on its way.
 TIMEOUT = 4.0
 DEBOUNCE_BOUND = 10
-# The product times its waits by the wall clock, and the history by the monotonic one.
-CLOCK_SLACK = 0.05
-FAULTS = ("lost", "invented", "reordered", "early")
+FAULTS = ("lost", "invented", "reordered", "early", "unpaired")
 
 
 @dataclass
@@ -77,6 +76,9 @@ def check(history, triggers):
 
 def find_gaps(trigger, relists, calls):
     """A list excuses a merge only if a 410 had barred the way on from where this trigger stood."""
+    if trigger.holds:
+        # A timer's event has its object's version, which says nothing of where the watch stood.
+        calls = [call for call in calls if call.event.type == MODIFIED]
     # Another object may be deleted at the same version, so a watch resumes just before a deletion.
     resumes = {c.version: c.version - (c.event.type == DELETED) for c in calls if not c.listed}
     watched = sorted({0, *resumes})
@@ -125,6 +127,9 @@ class Lane:
         self._check_order(history.freezes)
         self._check_one_at_a_time()
         sent = self._sent(history.freezes)
+        if self.trigger.holds:
+            self._check_membership(sent, history.forbidden)
+            return
         explanation = explain(self.trigger, self.writes, sent, gaps, history.forbidden)
         self._report(explanation)
         for due, each in explanation.matched:
@@ -184,6 +189,19 @@ class Lane:
             if due.event not in accused:
                 text = f"{due.event} was never accepted"
                 self.violations.append(Violation("lost", text, self, due.event, due.write))
+
+    def _check_membership(self, sent, forbidden):
+        membership = Membership(self.trigger, self.writes, self.gaps, forbidden)
+        for kind, event, text in membership.judge(sent):
+            self.violations.append(
+                Violation(kind, f"{event} {text}", self, event, event.state.step)
+            )
+        for each in sent:
+            event = each.first.event
+            # A DELETED does not tell which write made it due.
+            if each.accepted and event.type != DELETED and event.state.step < len(self.writes):
+                due = self.writes[event.state.step].began + self.trigger.hold_for
+                self.deliveries.append(Delivery(min(due, each.accepted), each.accepted))
 
     def _check_debounce(self, matched):
         quiet = self.trigger.debounce - CLOCK_SLACK

@@ -60,17 +60,23 @@ def explain(trigger, writes, sent, gaps, forbidden):
     return _Search(trigger, writes, sent, gaps, forbidden).run()
 
 
+def find_jumps(writes, gaps):
+    """For the place of a write, the places to which a list can have taken a bridge from there."""
+    versions = [write.version for write in writes]
+    jumps = {}
+    for gap in gaps:
+        first, last = (bisect_right(versions, version) - 1 for version in gap)
+        for start in range(first, last - 1):
+            jumps.setdefault(start, set()).add(last)
+    return jumps
+
+
 class _Search:
     def __init__(self, trigger, writes, sent, gaps, forbidden):
         self.trigger, self.writes, self.sent = trigger, writes, sent
         self.forbidden = forbidden
         self.steps = [trigger.events(a.state, b.state) for a, b in itertools.pairwise(writes)]
-        versions = [write.version for write in writes]
-        self.jumps = {}
-        for gap in gaps:
-            first, last = (bisect_right(versions, version) - 1 for version in gap)
-            for start in range(first, last - 1):
-                self.jumps.setdefault(start, set()).add(last)
+        self.jumps = find_jumps(writes, gaps)
 
     def run(self):
         """Dijkstra's search, for the fewest faults and then the fewest merges."""

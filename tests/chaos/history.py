@@ -1,5 +1,6 @@
 """What was seen of a run from outside the product. Times are `time.monotonic()`."""
 
+import math
 import zlib
 
 import msgspec
@@ -8,6 +9,8 @@ from msgspec import Struct
 STEP = "chaos/step"
 SELECTOR = {"chaos/selected": "yes"}
 ADDED, MODIFIED, DELETED = "ADDED", "MODIFIED", "DELETED"
+# The product times its waits by the wall clock, and the history by the monotonic one.
+CLOCK_SLACK = 0.05
 
 
 class State(Struct, frozen=True, gc=False):
@@ -42,6 +45,7 @@ class Write(Struct, frozen=True, gc=False):
     version: int
     state: State | None  # None: deleted
     began: float
+    ended: float = math.inf  # when the confirmation came, if that is known
 
 
 class Event(Struct, frozen=True, gc=False):

@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import msgspec
 from tests.chaos import evidence, logs, schedule
 from tests.chaos.checker import FAULTS, Verdict, check
 from tests.chaos.cluster import NAMESPACE
+from tests.chaos.history import ADDED, DELETED
 from tests.chaos.profiles import Profile
 from tests.chaos.scenarios import SCENARIOS
 from tests.chaos.stage import Stage
@@ -47,6 +49,7 @@ class Run:
         self.phase = "starting"
         self.struck = 0
         self.verdict = Verdict()
+        self.trimmed = {}  # records, by trigger, when the last fault was over
         self.folder = None  # of the logs, if they were kept
 
     @property
@@ -69,6 +72,7 @@ class Run:
                         await SCENARIOS[scenario](stage)
                 else:
                     await self._strike_at_random()
+                self.trimmed = await stage.trimmed_records()
                 self.phase = "catching up"
                 await self._catch_up()
                 if stage.tenants:
@@ -99,6 +103,7 @@ class Run:
             f"{counts['merged']:,} merged in a gap ({verdict.merged_share:.1%}), "
             f"{relists:,} lists after a 410, "
             f"{counts['skipped']:,} skipped by latestOnly, debounce or cooldown",
+            *(self._describe_pairs(each.name) for each in self.stage.triggers if each.condition),
             evidence.describe_stall(verdict.longest_stall, self.stage.began),
             *([self.stage.tenants.summary()] if self.stage.tenants else []),
             *(f"Not allowed: {failure}" for failure in self._failures()),
@@ -108,6 +113,14 @@ class Run:
         if self.folder:
             lines.append(f"The logs, the faults and the history are in {self.folder}")
         return "\n".join(lines)
+
+    def _describe_pairs(self, trigger):
+        calls = [call for call in self.history.calls if call.trigger == trigger and call.accepted]
+        types = Counter({call.id: call.event.type for call in calls}.values())
+        return (
+            f"Trigger {trigger}: {types[ADDED]:,} ADDED, {types[DELETED]:,} DELETED, "
+            f"{self.trimmed.get(trigger, 0):,} records trimmed from its log during the faults"
+        )
 
     async def _strike_at_random(self):
         options, writers, tenants = self.options, self.stage.writers, self.stage.tenants

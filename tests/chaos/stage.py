@@ -103,6 +103,7 @@ class Stage:
         self.fault_gate = asyncio.Lock()  # no fault begins while this is held
         self.processes = {}  # by the name under which the log is kept
         self.tenants = None
+        self.uids = {}  # by the trigger's name
         self.stack = AsyncExitStack()
 
     async def set_up(self):
@@ -141,6 +142,7 @@ class Stage:
         await asyncio.gather(*(each.start() for each in self.bridges[:-1] + self.relays[:-1]))
         for trigger in [await kube.create(trigger.manifest()) for trigger in self.triggers]:
             await condition(kube, trigger, timeout=PATIENCE)
+            self.uids[trigger["metadata"]["name"]] = trigger["metadata"]["uid"]
         if self.tenants:
             await self.tenants.set_up()
         self.history.ready = time.monotonic()
@@ -148,6 +150,17 @@ class Stage:
     @property
     def replicas(self):
         return self.bridges + self.relays
+
+    async def trimmed_records(self):
+        """By trigger, how many records its log has lost at its beginning, as NATS tells."""
+        accounts = (await self.nats_nodes[0].monitor("jsz?streams=true"))["account_details"]
+        streams = [stream for each in accounts for stream in each.get("stream_detail", [])]
+        return {
+            name: stream["state"]["first_seq"] - 1
+            for name, uid in self.uids.items()
+            for stream in streams
+            if stream["name"].endswith(f"_log_{uid}")
+        }
 
     def note(self, text):
         clock = time.strftime("%H:%M:%S", time.gmtime())

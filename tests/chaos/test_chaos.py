@@ -19,6 +19,7 @@ async def test_a_short_run():
     assert run.passed, run.report()
     assert run.verdict.counts["delivered"] > 1000
     assert run.verdict.counts["merged"] > 0, "no 410 was exercised"
+    assert min(run.trimmed["while"], run.trimmed["while-for"]) > 0, "no trim was exercised"
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

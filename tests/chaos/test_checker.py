@@ -52,7 +52,7 @@ def history(trigger, written, received, *, gaps=(), freezes=(), times=None):
         calls.append(call)
     selective = TRIGGERS[trigger].selective
     return History(
-        writes={"a": [Write(10 * step, state, step) for step, state in enumerate(states)][1:]},
+        writes={"a": [Write(10 * n, state, n, n + 0.01) for n, state in enumerate(states)][1:]},
         calls=calls,
         relists=[Relist("services", selective, until, frozenset([after])) for after, until in gaps],
         freezes=[Freeze("a", *span) for span in freezes],

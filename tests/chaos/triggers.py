@@ -20,10 +20,14 @@ class Trigger:
     latest_only: bool = False
     debounce: float = 0
     cooldown: float = 0
+    condition: str | None = None  # of `while`
+    holds: Callable[[State], bool] | None = None  # `condition`, for the checker
+    hold_for: float = 0
+    keep_for: float = 0
 
     @property
     def skips(self):
-        return bool(self.latest_only or self.debounce or self.cooldown)
+        return bool(self.latest_only or self.debounce or self.cooldown or self.condition)
 
     def watches(self, name):
         return resource_of(name) == self.resource
@@ -60,6 +64,12 @@ class Trigger:
             spec["group"] = GROUP
         if self.selective:
             spec["selector"] = {"matchLabels": SELECTOR}
+        if self.condition:
+            spec["while"] = {"condition": self.condition}
+        if self.hold_for:
+            spec["while"]["for"] = f"{self.hold_for * 1000:.0f}ms"
+        if self.keep_for:
+            spec["while"]["keepFor"] = f"{self.keep_for * 1000:.0f}ms"
         if self.latest_only:
             spec["delivery"]["latestOnly"] = True
         if self.debounce:
@@ -71,6 +81,8 @@ class Trigger:
 
 
 RISING = "type != 'MODIFIED' || object.spec.ports[0].port > oldObject.spec.ports[0].port"
+# It holds for about half of the writers' ports, and for that of the markers.
+LOW_PORT = {"condition": "object.spec.ports[0].port < 5000", "holds": lambda new: new.port < 5000}
 
 TRIGGERS = {
     trigger.name: trigger
@@ -89,5 +101,7 @@ TRIGGERS = {
         Trigger("debounce", selective=True, debounce=0.5),
         Trigger("cooldown", selective=True, cooldown=2),
         Trigger("custom", resource=WIDGETS, selective=True),
+        Trigger("while", **LOW_PORT),
+        Trigger("while-for", selective=True, hold_for=1, keep_for=1.5, **LOW_PORT),
     ]
 }

@@ -118,7 +118,8 @@ class Writers:
         began = time.monotonic()
         answer = await self._insist(method, path, body)
         state = None if method == "DELETE" else State.of(answer)
-        return self._record(name, Write(int(answer["metadata"]["resourceVersion"]), state, began))
+        version = int(answer["metadata"]["resourceVersion"])
+        return self._record(name, Write(version, state, began, time.monotonic()))
 
     def _record(self, name, write):
         old = self._objects.pop(name, None)
