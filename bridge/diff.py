@@ -49,7 +49,7 @@ class Diff:
 
     def begin_list(self) -> Iterator[Step]:
         index = self._index
-        if self._rule and index.scope and index.scope.qualified != self._spec.scope.qualified:
+        if index.condition and index.scope and index.scope.qualified != self._spec.scope.qualified:
             # The index is about to forget the old resource, and what has fired must resolve.
             for key, entry in list(index.objects.items()):
                 yield _unseen(DELETED, key, entry, unselected=True, kind=index.kind)
@@ -76,7 +76,7 @@ class Diff:
             gone = key in found and found[key] != entry.uid
             if key in missing and (gone or self._index.settled):
                 yield _unseen(DELETED, key, entry, unselected=found.get(key) == entry.uid)
-            elif self._rule:  # what has fired must resolve
+            elif entry.standing:  # what has fired must resolve
                 yield _unseen(DELETED, key, entry, unselected=True)
             else:  # after an edit of the scope, it is the scope that has left the object
                 yield Forgotten(key)

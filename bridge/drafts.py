@@ -95,12 +95,12 @@ class Drafter:
             )
             return candidate
         entry = self._index.objects.get(seen.key)
-        if entry and entry.standing and type is DELETED:
-            member, began, ended = msgspec.structs.astuple(entry.standing)
-            candidate.standing = Standing(member, began, ended or now)
-            candidate.dropped_by = None if member else "while"
-        elif entry and entry.standing and self._rule:  # its `for` has passed
-            candidate.standing = replace(entry.standing, member=True)
+        standing = entry.standing if entry else None
+        if type is DELETED and (standing or self._rule):
+            candidate.dropped_by = None if membership.is_member(entry) else "while"
+            candidate.standing = _ended(standing, now)
+        elif standing and self._rule:  # its `for` has passed
+            candidate.standing = replace(standing, member=True)
         self._apply_filters(candidate)
         if when and not candidate.dropped_by:
             candidate.question = expressions.request(
@@ -130,7 +130,7 @@ class Drafter:
         if self.timers and not same_standing and difference.type is not DELETED:
             self.timers.arm(seen.key, standing)
         if not candidate.dropped_by:
-            old_body = candidate.old if self._copies_old else None
+            old_body = candidate.old if self._copies_old and difference.type is not ADDED else None
             return Draft(self._event(difference, standing), candidate.body, old_body)
         if difference.type is DELETED:
             return Draft(Forgotten(seen.key, difference.resume)) if entry else None
@@ -152,12 +152,11 @@ class Drafter:
         difference, now = candidate.difference, candidate.now
         entry = self._index.objects.get(difference.seen.key)
         standing = candidate.standing = membership.judge(rule, entry, holds, now)
-        was_member, is_member = bool(entry and entry.member), bool(standing and standing.member)
+        was_member, is_member = membership.is_member(entry), bool(standing and standing.member)
         if standing is None:
             seen = replace(difference.seen, unselected=True)
             candidate.difference = replace(difference, type=DELETED, seen=seen)
-            if entry and entry.standing:
-                candidate.standing = replace(entry.standing, ended=entry.standing.ended or now)
+            candidate.standing = _ended(entry.standing if entry else None, now)
         elif not was_member:
             candidate.difference = replace(difference, type=ADDED)
         unchanged = entry and entry.version == difference.seen.version
@@ -177,7 +176,9 @@ class Drafter:
             candidate.warnings = (warning, *candidate.warnings)
 
     def _event(self, difference: Difference, standing: Standing | None) -> Change:
-        seen, entry = difference.seen, self._index.objects.get(difference.seen.key)
+        seen = difference.seen
+        # To a receiver an ADDED has no previous state, even if one was stored while it was pending.
+        entry = None if difference.type is ADDED else self._index.objects.get(seen.key)
         return Change(
             key=seen.key,
             kind=difference.kind or self._resource.kind,
@@ -201,3 +202,7 @@ class Drafter:
             metadata["namespace"] = namespace
         kind, api_version = self._resource.kind, self._resource.api_version
         return msgspec.json.encode({"kind": kind, "apiVersion": api_version, "metadata": metadata})
+
+
+def _ended(standing: Standing | None, now: float) -> Standing | None:
+    return replace(standing, ended=standing.ended or now) if standing else None

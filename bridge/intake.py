@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kubecourier.bridge import metrics
 from kubecourier.bridge.diff import Diff
 from kubecourier.bridge.membership import Timers
@@ -35,7 +37,7 @@ from kubecourier.kube.observations import (
 from kubecourier.kube.reflectors import Reflectors
 from kubecourier.kube.source import Source
 from kubecourier.schemas.conditions import Reason, TriggerError
-from kubecourier.schemas.triggers import Scope
+from kubecourier.schemas.triggers import Scope, Spec, While
 from kubecourier.service.logs import logger
 
 _FOR_GOOD = (Reason.CROSS_NAMESPACE, Reason.FORBIDDEN, Reason.UNKNOWN_RESOURCE, Reason.INVALID_SPEC)
@@ -55,7 +57,7 @@ class Intake:
         reflectors: Reflectors,
         recorder: Recorder,
         status: Status,
-        new_diff: Callable[[Scope, Resource], Diff],
+        new_diff: Callable[[Spec, Resource], Diff],
     ) -> None:
         self._scopes = scopes
         self._reflectors = reflectors
@@ -66,14 +68,14 @@ class Intake:
         self._old_scope_failures = 0
         self._relists = status.series.of(metrics.RELISTS)
 
-    async def run(self, scope: Scope) -> None:
+    async def run(self, spec: Spec) -> None:
         """Return only by an error. After one that is not the broker's, it can be run again."""
         await self._recorder.catch_up()
-        source, diff = await self._resolve(scope)
+        source, diff = await self._resolve(spec)
         old = None
         if self._index.scope and diff.edited and self._index.settled:
             with self._unless_unreadable():
-                old = await self._resume_old_scope(self._index.scope)
+                old = await self._resume_old_scope(self._as_indexed(spec, self._index.scope))
         version = "" if diff.edited else self._index.resume
         with self._reflectors.follow(source, version) as follower:
             while True:
@@ -114,9 +116,9 @@ class Intake:
         await self._recorder.record(diff, diff.fired(timers.confirm(keys, versions, time.time())))
         await self._recorder.flush()
 
-    async def _resolve(self, scope: Scope) -> _Reading:
-        source = await self._scopes.resolve(self._status.ref, scope)
-        return _Reading(source, self._new_diff(scope, source.resource))
+    async def _resolve(self, spec: Spec) -> _Reading:
+        source = await self._scopes.resolve(self._status.ref, spec.scope)
+        return _Reading(source, self._new_diff(spec, source.resource))
 
     async def _record(self, diff: Diff, observation: Observation) -> None:
         recorder = self._recorder
@@ -135,9 +137,16 @@ class Intake:
                 await recorder.record(diff, diff.watched(changes))
                 await recorder.flush()
 
-    async def _resume_old_scope(self, scope: Scope) -> _Reading:
+    def _as_indexed(self, spec: Spec, scope: Scope) -> Spec:
+        """Return the spec with the scope and the condition that the index was made for."""
+        rule = None
+        if condition := self._index.condition:
+            rule = replace(spec.filter.membership or While(""), condition=condition)
+        return replace(spec, scope=scope, filter=replace(spec.filter, membership=rule))
+
+    async def _resume_old_scope(self, spec: Spec) -> _Reading:
         """Make sure of a resume point in the old scope, by a list if need be."""
-        old = await self._resolve(scope)
+        old = await self._resolve(spec)
         with self._reflectors.follow(old.source, self._index.resume) as follower:
             while not isinstance(observation := await follower.next(), Subscribed):
                 if isinstance(observation, Failed):

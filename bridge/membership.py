@@ -7,7 +7,10 @@ again. A timer is nothing but a time in an object's stored `Standing`, so it out
 """
 
 import heapq
+import zlib
 from collections.abc import Mapping
+
+from msgspec.structs import replace
 
 from kubecourier.kube.observations import at_or_before
 from kubecourier.schemas.index import Entry, Index
@@ -18,16 +21,23 @@ AWAIT_WATCH = 0.2  # before a timer looks again whether the watch has caught up 
 AWAIT_API_SERVER = 2.0
 
 
+def is_member(entry: Entry | None) -> bool:
+    """An object that was stored before the trigger had `while` is one if it has had an event."""
+    if entry is None:
+        return False
+    return entry.standing.member if entry.standing else entry.last_event > 0
+
+
 def judge(rule: While, entry: Entry | None, holds: bool, now: float) -> Standing | None:
     """Return an object's standing after a change, or None if it is no longer to be stored."""
-    if entry is None:
-        return Standing(member=not rule.hold_for, began=now) if holds else None
-    # An object that was stored before the trigger had a condition has had its ADDED.
-    before = entry.standing or Standing(member=True, began=now)
+    condition, member = zlib.crc32(rule.condition.encode()), is_member(entry)
+    before = entry.standing if entry else None
+    if before is None or before.condition != condition:  # time under another counts for nothing
+        before = Standing(member or not rule.hold_for, now, 0, condition)
     if holds:
-        return Standing(before.member, before.began)
-    if before.member and rule.keep_for:
-        return Standing(True, before.began, before.ended or now)
+        return replace(before, ended=0)
+    if member and rule.keep_for:
+        return replace(before, ended=before.ended or now)
     return None
 
 

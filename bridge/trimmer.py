@@ -58,6 +58,7 @@ class _Cut:
     offset: int  # bytes ever appended before it
     freed: int  # of those that count against the limit
     events: bool  # whether any goes
+    floor: int  # the first sequence that the relay needed when this cut was chosen
     carried: int  # the bytes of live states that must be written again first
 
 
@@ -279,7 +280,7 @@ class Trimmer:
                 if self._writer.index.snapshot_start < cut.seq:
                     await self._writer.snapshot()
                 await self._writer.flush()
-            if await self._floor() < cut.seq:  # a replay has begun meanwhile
+            if await self._floor() < min(cut.seq, cut.floor):  # a replay has begun meanwhile
                 break
             await self._log.state()  # a purge names only the stream, which may hold another log now
             await self._log.stream.remove_before(cut.seq)
@@ -314,7 +315,7 @@ class Trimmer:
                     kept += record.size
                 freed = record.offset - self._trimmed - kept
                 events = events or type(record) is Change
-                before = _Cut(record.seq + 1, record.offset, freed, events, carried_in_all)
+                before = _Cut(record.seq + 1, record.offset, freed, events, floor, carried_in_all)
                 if not noted:
                     last = before
                 if carried >= slice_bytes:

@@ -80,10 +80,10 @@ class Workers:
         return stack
 
     async def _serve(self, status: Status, spec: Spec, writer: LogWriter, backoff: Backoff) -> None:
-        def new_diff(scope: Scope, resource: Resource) -> Diff:
+        def new_diff(spec: Spec, resource: Resource) -> Diff:
             birth = Birth(status.trigger.created, status.trigger.version)
             cluster = self._settings.cluster_name
-            return Diff(writer.index, replace(spec, scope=scope), resource, birth, cluster)
+            return Diff(writer.index, spec, resource, birth, cluster)
 
         async def raise_failure() -> None:
             await writer.failed.wait()
@@ -98,7 +98,7 @@ class Workers:
         async with alongside(raise_failure(), trimmer.run(), recorder.run()):
             while True:
                 try:
-                    await intake.run(spec.scope)
+                    await intake.run(spec)
                 except BrokerError:
                     raise
                 except TriggerError as error:

@@ -114,6 +114,7 @@ class Standing(Struct, frozen=True, array_like=True, gc=False):
     member: bool  # False: its condition has not yet held for long enough
     began: float  # when the condition was seen to hold
     ended: float = 0  # when it was seen to have ceased; 0 while it holds
+    condition: int = 0  # a checksum of the condition that these times are about
 
 
 class Stored(Stamped, kw_only=True):

@@ -134,3 +134,22 @@ async def test_the_chat_hears_that_it_began_and_how_long_it_lasted(courier, obje
     )
     assert began == f"ReplicationController {objects.namespace}/a: the condition of watch began"
     assert "the condition of watch ended after " in ended
+
+
+async def test_a_trigger_that_gains_while_pages_for_what_holds_and_resolves_nothing_else(
+    courier, objects
+):
+    trigger = await courier.watch(objects, kind="WatchTrigger", when="false")
+    await objects.create("healthy")
+    await objects.create("ill", sick="yes")
+    await is_stored(trigger, "ill")
+    await trigger.patch(when=None, **{"while": {"condition": SICK}})
+    await trigger.shows("Subscribed")
+    await objects.edit("ill", slow="yes")
+    await objects.edit("healthy", slow="yes")
+    await objects.edit("healthy", slow="no")  # before the next edit, so it must not count
+    await trigger.patch(**{"while": {"condition": SICK.replace("sick", "slow")}})
+    await trigger.shows("Subscribed")
+    await trigger.patch(resource="configmaps", **{"while": None})
+    await trigger.called("ill", 3)
+    assert types(trigger.calls()) == {"ill": ["ADDED", "MODIFIED", "DELETED"]}

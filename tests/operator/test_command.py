@@ -23,7 +23,6 @@ PAGES = ["commands", "troubleshooting", "migrating", "python"]
 def test_help_imports_nothing_heavy():
     program = """if True:
         import sys
-import unicodedata
         before = set(sys.modules)
         from kubecourier.cli.main import cli
         cli(["--help"], standalone_mode=False)

@@ -7,12 +7,13 @@ import pytest
 
 from kubecourier.bridge.diff import Birth, Diff
 from kubecourier.bridge.drafts import Difference
+from kubecourier.bridge.membership import judge
 from kubecourier.cel.evaluator import Reply
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.observations import Seen
 from kubecourier.schemas import watchtrigger
 from kubecourier.schemas.conditions import InvalidSpec
-from kubecourier.schemas.index import Index
+from kubecourier.schemas.index import Entry, Index
 from kubecourier.schemas.records import Change
 from kubecourier.schemas.triggers import Filter, Scope, Spec, While
 
@@ -96,3 +97,9 @@ def test_a_condition_is_about_the_object_alone(condition, refused):
             watchtrigger.parse(manifest)
     else:
         assert watchtrigger.parse(manifest).filter.membership == While(condition)
+
+
+def test_time_under_another_condition_does_not_count():
+    entry = Entry("u", "1", 1, 0, 0, standing=judge(While("old", 60), None, True, 100))
+    assert judge(While("old", 60), entry, True, 150).began == 100
+    assert judge(While("new", 60), entry, True, 150).began == 150
