@@ -8,8 +8,6 @@ import asyncio
 import time
 from contextlib import AsyncExitStack, ExitStack, suppress
 
-from msgspec.structs import replace
-
 from kubecourier.bridge.diff import Birth, Diff
 from kubecourier.bridge.intake import Intake
 from kubecourier.bridge.last_states import SharedStates
@@ -30,7 +28,7 @@ from kubecourier.kube.reflectors import Reflectors
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import InvalidSpec, Reason, TriggerError
 from kubecourier.schemas.kinds import KINDS
-from kubecourier.schemas.triggers import Scope, Spec
+from kubecourier.schemas.triggers import Spec
 from kubecourier.service import tracing
 from kubecourier.service.tasks import alongside, as_trigger_error
 

@@ -118,7 +118,8 @@ class Courier:
                 if send.replaces and not key:
                     await self._committer.barrier()
                 await self._committer.leased()
-                pacer.spend()
+                if sender.endpoint is request.endpoint:  # or else it is not sent: see `Sender`
+                    pacer.spend()
             if pacer.rate:  # the throttle must not take the wait for a slow answer
                 began = clock.now()
             self.under_way.add(task := asyncio.current_task())
