@@ -3,21 +3,26 @@
 Each method yields steps: a note to append, or a `Difference`, of which `drafter` makes a record.
 The caller applies each record to the index before it takes the next step. The index is the only
 memory that outlasts a crash, so it is safe to stop after any record.
+
+A sync is a list in which each member that has had no event since the sync began is ADDED again.
+
+Under a `namespaceSelector`, the index says which namespaces count. One that enters is listed by
+itself and then noted. One that leaves is noted first, and then its objects are DELETED. So after a
+crash in between, its objects are in the index and it is not: see `strays`.
 """
 
-from collections.abc import Iterator
-from copy import copy
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from kubecourier.bridge.drafts import ADDED, DELETED, MODIFIED, Difference, Drafter
+from kubecourier.bridge.drafts import ADDED, DELETED, MODIFIED, Difference, Draft, Drafter
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.observations import BOOKMARK, Found, Seen, at_or_before
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.index import Entry, Index
-from kubecourier.schemas.records import Forgotten, Listing, Resume
+from kubecourier.schemas.index import WITH_THE_SCOPE, Entry, Index
+from kubecourier.schemas.records import Forgotten, Listing, Resume, Selected
 from kubecourier.schemas.triggers import Spec
 
-Step: TypeAlias = Difference | Listing | Resume | Forgotten
+Step: TypeAlias = Difference | Draft | Listing | Selected | Resume | Forgotten
 
 
 class Birth(NamedTuple):
@@ -38,35 +43,50 @@ class Diff:
         self._resource = resource
         self._birth = birth
         self._unlisted: set[str] = set()
-        condition = self._rule.condition if self._rule else ""
-        self._listing = Listing(spec.scope, condition, resource.kind if condition else "")
+        self._condition = self._rule.condition if self._rule else ""
+        self.sync_request = ""  # the id of the latest one
 
     @property
     def edited(self) -> bool:
-        """Whether the index was made for another scope or condition, so that a list is needed."""
-        index, listing = self._index, self._listing
-        return (index.scope, index.condition) != (listing.scope, listing.condition)
+        """Whether the index was made for another scope, condition or sync, and needs a list."""
+        index, spec = self._index, self._spec
+        if spec.sync and self.sync_request not in ("", index.sync_request):
+            return True
+        made_for = index.scope, index.condition, bool(index.sync)
+        return made_for != (spec.scope, self._condition, spec.sync)
 
-    def begin_list(self) -> Iterator[Step]:
+    def begin_list(
+        self, now: float = 0, namespaces: Collection[str] | None = None
+    ) -> Iterator[Step]:
+        """`namespaces` are the selected ones. By default they stay those of the index."""
         index = self._index
         if index.condition and index.scope and index.scope.qualified != self._spec.scope.qualified:
             # The index is about to forget the old resource, and what has fired must resolve.
             for key, entry in list(index.objects.items()):
                 yield _unseen(DELETED, key, entry, unselected=True, kind=index.kind)
         if index.resume or self.edited:
-            yield copy(self._listing)
+            yield self._listing(now)
+        if namespaces is not None:
+            for name in sorted(index.namespaces.keys() ^ namespaces):
+                yield Selected(name, WITH_THE_SCOPE if name in namespaces else None)
         self._unlisted = set(index.objects)
 
     def listed(self, objects: list[Seen]) -> Iterator[Step]:
         skipping = self._spec.filter.skip_existing and not self._index.settled
         for seen in objects:
-            self._unlisted.discard(seen.key)
-            yield from self._present(seen, "", existing=skipping and self._predates_trigger(seen))
+            if self._counts(seen.key):
+                self._unlisted.discard(seen.key)
+                existing = skipping and self._predates_trigger(seen)
+                yield from self._present(seen, "", existing=existing)
 
     def missing(self) -> set[str]:
         """Return the objects that the list should have held, and did not."""
         namespace = self._spec.scope.namespace if self._resource.namespaced else ""
-        return {key for key in self._unlisted if not namespace or key.startswith(f"{namespace}/")}
+        return {
+            key
+            for key in self._unlisted
+            if namespace in ("", _namespace_of(key)) and (self._index.settled or self._counts(key))
+        }
 
     def end_list(self, version: str, found: Found) -> Iterator[Step]:
         """`found` says which of the `missing` objects still exist."""
@@ -81,6 +101,8 @@ class Diff:
             else:  # after an edit of the scope, it is the scope that has left the object
                 yield Forgotten(key)
         self._unlisted = set()
+        if self._index.sync_began:
+            yield self.drafter.synced()
         yield Resume(version)
         if self.drafter.timers:
             self.drafter.timers.rebuild()
@@ -91,9 +113,31 @@ class Diff:
                 if not at_or_before(seen.version, self._index.resume):
                     yield Resume(seen.version)
             elif seen.type != "DELETED":
-                yield from self._present(seen, seen.resume)
+                if self._counts(seen.key) and not self._precedes_its_list(seen):
+                    yield from self._present(seen, seen.resume)
             elif (entry := self._index.objects.get(seen.key)) and entry.uid == seen.uid:
-                yield Difference(DELETED, seen, seen.resume)
+                # It may have left a selector and come back, before its namespace was listed.
+                undone = self._precedes_its_list(seen) and at_or_before(seen.version, entry.version)
+                if not undone:
+                    yield Difference(DELETED, seen, seen.resume)
+
+    def entered(self, objects: list[Seen]) -> Iterator[Step]:
+        """Take a page of the objects of a namespace that has entered."""
+        for seen in objects:
+            yield from self._present(seen, "")
+
+    def left(self, living: Mapping[str, str]) -> Iterator[Step]:
+        """Take the uid of each object in a namespace that has left.
+
+        An object that is not among them has been deleted, which the watch is going to show.
+        """
+        for key, uid in living.items():
+            if entry := self._index.objects.get(key):
+                yield _unseen(DELETED, key, entry, unselected=entry.uid == uid)
+
+    def strays(self) -> set[str]:
+        """Return the namespaces that have objects in the index, and do not count."""
+        return {_namespace_of(key) for key in self._index.objects if not self._counts(key)}
 
     def fired(self, keys: list[str]) -> Iterator[Step]:
         """Let these objects' timers take effect."""
@@ -105,6 +149,24 @@ class Diff:
             difference.resume = self._index.resume
             yield difference
 
+    def _listing(self, now: float) -> Listing:
+        index, kind = self._index, self._resource.kind if self._condition else ""
+        listing = Listing(self._spec.scope, self._condition, kind)
+        if self._spec.sync:
+            # Only the clock outlasts a re-created trigger and a lost store.
+            listing.sync = max(index.sync + 1, int(now * 1000)) if self.edited else index.sync
+            listing.sync_request = self.sync_request or index.sync_request
+        return listing
+
+    def _counts(self, key: str) -> bool:
+        return not self._spec.scope.namespace_labels or _namespace_of(key) in self._index.namespaces
+
+    def _precedes_its_list(self, seen: Seen) -> bool:
+        namespaces = self._index.namespaces
+        return bool(namespaces) and at_or_before(
+            seen.version, namespaces.get(_namespace_of(seen.key), WITH_THE_SCOPE)
+        )
+
     def _present(self, seen: Seen, resume: str, *, existing: bool = False) -> Iterator[Step]:
         entry = self._index.objects.get(seen.key)
         if entry and entry.uid != seen.uid:
@@ -112,6 +174,8 @@ class Diff:
             entry = None
         if entry is None or not (entry.member or self._rule):
             yield Difference(ADDED, seen, resume, existing)
+        elif entry.last_event < self._index.sync_began:
+            yield Difference(ADDED, seen, resume)
         elif resume:
             # A watch repeats older changes if a crash came between postponed states and their
             # resume point.
@@ -124,6 +188,10 @@ class Diff:
         if seen.created == self._birth.created:  # these count whole seconds
             return at_or_before(seen.version, self._birth.version)
         return seen.created < self._birth.created
+
+
+def _namespace_of(key: str) -> str:
+    return key.rpartition("/")[0]
 
 
 def _unseen(

@@ -22,6 +22,7 @@ from kubecourier.schemas.records import Change, Forgotten, Standing, State
 from kubecourier.schemas.triggers import Spec, While
 
 ADDED, MODIFIED, DELETED = EventType.ADDED, EventType.MODIFIED, EventType.DELETED
+SYNCED = EventType.SYNCED
 
 
 class Difference(Struct, gc=False):
@@ -147,6 +148,14 @@ class Drafter:
         )
         return Draft(note, candidate.body, can_wait=same_standing and bool(difference.resume))
 
+    def synced(self) -> Draft:
+        """Return the event that ends the running sync."""
+        index = self._index
+        sent = sum(entry.last_event > index.sync_began for entry in index.objects.values())
+        nothing = Difference(SYNCED, Seen(SYNCED, "", "", "", "", b""))
+        body = msgspec.json.encode({"sync": index.sync, "objects": sent})
+        return Draft(self._event(nothing, None), body)
+
     def _apply_rule(self, rule: While, candidate: Candidate, *, holds: bool) -> None:
         """Give the change the type that it has for the trigger's members."""
         difference, now = candidate.difference, candidate.now
@@ -192,6 +201,7 @@ class Drafter:
             previous=entry.seq if entry else 0,
             previous_delta=entry.delta if entry else b"",
             cluster=self._cluster,
+            sync=self._index.sync,
         )
 
     def _identity(self, seen: Seen) -> bytes:

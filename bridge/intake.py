@@ -1,7 +1,7 @@
 """Follows a trigger's scope from the index's resume point, and has each observation recorded.
 
-When a scope or a condition is edited, a list follows. The changes until that list still belong to
-the old scope. They are recorded first, unless the old scope can no longer be read.
+When a scope or a condition is edited, or a sync is asked for, a list follows. The changes until
+that list still belong to the old scope. They are recorded first, unless it can no longer be read.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from kubecourier.bridge import metrics
 from kubecourier.bridge.diff import Diff
 from kubecourier.bridge.membership import Timers
+from kubecourier.bridge.namespaces import Selection
 from kubecourier.bridge.recorder import Recorder
 from kubecourier.bridge.scopes import Scopes
 from kubecourier.bridge.status import Status
@@ -32,6 +33,7 @@ from kubecourier.kube.observations import (
     Observation,
     Subscribed,
     Watched,
+    Woken,
     at_or_before,
 )
 from kubecourier.kube.reflectors import Reflectors
@@ -39,6 +41,7 @@ from kubecourier.kube.source import Source
 from kubecourier.schemas.conditions import Reason, TriggerError
 from kubecourier.schemas.triggers import Scope, Spec, While
 from kubecourier.service.logs import logger
+from kubecourier.service.tasks import alongside
 
 _FOR_GOOD = (Reason.CROSS_NAMESPACE, Reason.FORBIDDEN, Reason.UNKNOWN_RESOURCE, Reason.INVALID_SPEC)
 # After any other error the old scope gets this many tries, during which the new one waits.
@@ -66,32 +69,77 @@ class Intake:
         self._status = status
         self._new_diff = new_diff
         self._old_scope_failures = 0
+        self._follower: Follower | None = None
         self._relists = status.series.of(metrics.RELISTS)
 
     async def run(self, spec: Spec) -> None:
         """Return only by an error. After one that is not the broker's, it can be run again."""
         await self._recorder.catch_up()
-        source, diff = await self._resolve(spec)
+        reading = await self._resolve(spec)
+        selection, loops = None, [self._hear_requests()]
+        if labels := spec.scope.namespace_labels:
+            selection = Selection(reading.source, labels, self._recorder, reading.diff)
+            loops.append(selection.follow(self._reflectors, self._wake))
+        async with alongside(*loops):
+            if selection:
+                await selection.known()
+            while True:
+                await self._follow(spec, reading, selection)
+
+    async def _follow(self, spec: Spec, reading: _Reading, selection: Selection | None) -> None:
+        """Return when a new list is needed."""
+        source, diff = reading
+        diff.sync_request = self._status.sync_request
         old = None
         if self._index.scope and diff.edited and self._index.settled:
+            if selection and self._index.scope == spec.scope:
+                await selection.remove_leavers()
             with self._unless_unreadable():
                 old = await self._resume_old_scope(self._as_indexed(spec, self._index.scope))
         version = "" if diff.edited else self._index.resume
-        with self._reflectors.follow(source, version) as follower:
+        problem, watching = None, False
+        with self._reflectors.follow(source, version) as self._follower:
+            self._wake()
             while True:
-                observation = await self._next(follower, source, diff)
-                if isinstance(observation, ListBegan) and old:
-                    with self._unless_unreadable():
-                        await self._finish_old_scope(old, source, observation.version)
-                    old = None
-                await self._record(diff, observation)
+                observation = await self._next(self._follower, source, diff)
+                if isinstance(observation, ListBegan):
+                    if old:
+                        with self._unless_unreadable():
+                            await self._finish_old_scope(old, source, observation.version)
+                        old = None
+                    if selection and selection.is_ahead_of(observation.version):
+                        return
+                    if selection and self._index.settled and self._index.scope == spec.scope:
+                        await selection.remove_leavers()
+                await self._record(diff, observation, selection)
                 match observation:
                     case Failed(error) if error.reason == Reason.UNKNOWN_RESOURCE:
                         raise error  # it may be served at another version now
                     case Failed(error):
-                        self._status.show(error.problem)
+                        problem, watching = error.problem, False
                     case Subscribed() | Watched():
-                        self._status.show(None)
+                        problem, watching = None, True
+                    case ListBegan():
+                        watching = False
+                if problem or watching:
+                    self._status.show(problem or (selection.problem if selection else None))
+                between_lists = self._index.resume and not diff.edited
+                if between_lists and isinstance(observation, Woken | ListEnded):
+                    if spec.sync and self._status.sync_request not in ("", diff.sync_request):
+                        await self._recorder.catch_up()
+                        return
+                    if selection:
+                        await selection.remove_leavers()
+                        await selection.add_entrants()
+
+    def _wake(self) -> None:
+        if self._follower:
+            self._follower.offer(Woken())
+
+    async def _hear_requests(self) -> None:
+        while True:
+            await self._status.next_sync_request()
+            self._wake()
 
     async def _next(self, follower: Follower, source: Source, diff: Diff) -> Observation:
         """Return the next observation, and fire timers until it comes. None fires within a list."""
@@ -120,12 +168,15 @@ class Intake:
         source = await self._scopes.resolve(self._status.ref, spec.scope)
         return _Reading(source, self._new_diff(spec, source.resource))
 
-    async def _record(self, diff: Diff, observation: Observation) -> None:
+    async def _record(
+        self, diff: Diff, observation: Observation, selection: Selection | None = None
+    ) -> None:
         recorder = self._recorder
         match observation:
             case ListBegan():
                 await recorder.catch_up()
-                await recorder.record(diff, diff.begin_list())
+                namespaces = set(selection.names) if selection else None
+                await recorder.record(diff, diff.begin_list(time.time(), namespaces))
                 if self._index.settled:
                     self._relists.inc()
             case Listed(objects):
@@ -138,11 +189,12 @@ class Intake:
                 await recorder.flush()
 
     def _as_indexed(self, spec: Spec, scope: Scope) -> Spec:
-        """Return the spec with the scope and the condition that the index was made for."""
+        """Return the spec with the scope, condition and sync that the index was made for."""
         rule = None
         if condition := self._index.condition:
             rule = replace(spec.filter.membership or While(""), condition=condition)
-        return replace(spec, scope=scope, filter=replace(spec.filter, membership=rule))
+        filter = replace(spec.filter, membership=rule)
+        return replace(spec, scope=scope, filter=filter, sync=bool(self._index.sync))
 
     async def _resume_old_scope(self, spec: Spec) -> _Reading:
         """Make sure of a resume point in the old scope, by a list if need be."""

@@ -12,7 +12,7 @@ from kubecourier.bridge.status import Status
 from kubecourier.bridge.trimmer import Trimmer
 from kubecourier.broker.writer import LogWriter
 from kubecourier.cel.budget import CpuBudget
-from kubecourier.schemas.events import EventType
+from kubecourier.schemas.events import CHANGE_TYPES, EventType
 from kubecourier.schemas.records import Change, State, Stored
 from kubecourier.schemas.triggers import Spec
 from kubecourier.service.tasks import wait
@@ -41,7 +41,8 @@ class Recorder:
         self._last_states = LastStates(writer, shared)
         self._postponing = asyncio.Event()
         self._cpu_budget = CpuBudget(writer.log.info.trigger.namespace)
-        self._stored = {type: status.series.of(metrics.STORED, type) for type in EventType}
+        types = tuple(EventType) if spec.sync or self.index.sync else CHANGE_TYPES
+        self._stored = {type: status.series.of(metrics.STORED, type) for type in types}
         evaluates = spec.filter.when or spec.filter.membership
         self._expression_errors = status.series.of(metrics.WHEN_ERRORS) if evaluates else None
 
@@ -66,8 +67,11 @@ class Recorder:
             async with self._trimmer.writing:
                 if isinstance(step, Difference):
                     await self._record_difference(diff.drafter, step)
+                    continue
+                await self._store_postponed()
+                if isinstance(step, Draft):
+                    await self._append(step)
                 else:
-                    await self._store_postponed()
                     await self._writer.append(step)
 
     async def flush(self, *, snapshot: bool = False) -> None:
@@ -102,6 +106,9 @@ class Recorder:
             draft = drafter.draft(candidate) or draft  # its previous state may have moved
         if drafter.revisits_states and isinstance(draft.record, Stored):
             states.remember(draft.record, draft.body)
+        await self._append(draft)
+
+    async def _append(self, draft: Draft) -> None:
         if isinstance(draft.record, Change):
             await self._append_event(draft.record, draft)
         else:

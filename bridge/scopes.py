@@ -5,7 +5,7 @@ from collections.abc import Collection
 from kubecourier.kube.api import Api
 from kubecourier.kube.discovery import Discovery
 from kubecourier.kube.source import Source
-from kubecourier.schemas.conditions import Reason, TriggerError
+from kubecourier.schemas.conditions import InvalidSpec, Reason, TriggerError
 from kubecourier.schemas.triggers import Ref, Scope
 
 
@@ -16,10 +16,16 @@ class Scopes:
         self._discovery = Discovery(api)
 
     async def resolve(self, trigger: Ref, scope: Scope) -> Source:
+        if scope.namespace_labels:
+            self._require_trust(trigger, "spec.namespaceSelector reaches other namespaces")
         if scope.namespace != trigger.namespace:
             self._require_trust(trigger, "spec.namespace is not its own")
         resource = await self._discovery.resolve(scope)
         if not resource.namespaced:
+            if scope.namespace_labels:
+                raise InvalidSpec(
+                    f"{scope.qualified} is cluster-scoped: remove spec.namespaceSelector"
+                )
             self._require_trust(trigger, f"{scope.qualified} is cluster-scoped")
         namespace = scope.namespace if resource.namespaced else ""
         return Source(self._api, resource, namespace, scope.labels, scope.fields)

@@ -18,7 +18,7 @@ from kubecourier.broker.catalog import Catalog
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import Problem, Reason, TriggerError
 from kubecourier.schemas.losses import Loss, LossReason
-from kubecourier.schemas.state import TriggerRecord
+from kubecourier.schemas.state import Control, TriggerRecord
 from kubecourier.service.logs import logger
 from kubecourier.service.metrics import Series
 from kubecourier.service.tasks import alongside, wait
@@ -47,6 +47,7 @@ class Status:
         self._warnings: dict[str, str] = {}  # by the field at fault
         self._warned = 0.0
         self._record_stale = asyncio.Event()
+        self._reviewed = asyncio.Event()
 
     async def run(self) -> None:
         try:
@@ -59,6 +60,16 @@ class Status:
         """Hear that something about the trigger may have changed, in Kubernetes or in NATS."""
         self._conditions.update(self._verdict)
         self._record_stale.set()
+        self._reviewed.set()
+
+    @property
+    def sync_request(self) -> str:
+        return self._catalog.controls.get(self.ref.uid, Control()).sync
+
+    async def next_sync_request(self) -> None:
+        known = self.sync_request
+        while self.sync_request == known:
+            await wait(self._reviewed, None)
 
     def start_over(self, trigger: Trigger) -> None:
         self.trigger, self.claimed, self.subscribed_since = trigger, None, None

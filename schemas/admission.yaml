@@ -27,7 +27,7 @@ spec:
     # read a Node. A policy cannot use discovery, so the built-in cluster-scoped resources are named.
     - name: clusterWide
       expression: >-
-        variables.watched == '*' ||
+        variables.watched == '*' || has(object.spec.namespaceSelector) ||
         variables.group in [
           'admissionregistration.k8s.io', 'apiextensions.k8s.io', 'apiregistration.k8s.io',
           'flowcontrol.apiserver.k8s.io', 'internal.apiserver.k8s.io', 'node.k8s.io',
@@ -56,6 +56,11 @@ spec:
         request.userInfo.username + ' may not list and watch ' + variables.resource +
         (variables.clusterWide ? ' cluster-wide' : ' in the namespace ' + variables.watched) +
         ', so may not create or change a WatchTrigger on them: ask for both rights'
+    - expression: >-
+        !has(object.spec.namespaceSelector) || ['list', 'watch'].all(verb,
+          authorizer.group('').resource('namespaces').check(verb).allowed())
+      reason: Forbidden
+      message: you must be allowed to list and watch Namespaces to use namespaceSelector
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -97,6 +102,11 @@ spec:
       messageExpression: >-
         request.userInfo.username + ' may not list and watch ' + params.metadata.name +
         ' cluster-wide, so may not create or change a WatchTrigger on them: ask for both rights'
+    - expression: >-
+        !has(object.spec.namespaceSelector) || ['list', 'watch'].all(verb,
+          authorizer.group('').resource('namespaces').check(verb).allowed())
+      reason: Forbidden
+      message: you must be allowed to list and watch Namespaces to use namespaceSelector
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -52,6 +52,17 @@ spec:
                   message: >-
                     while cannot stand beside when, delivery.cooldown or existing: skip, which could
                     drop an ADDED or its DELETED
+                - rule: >-
+                    !self.?sync.orValue(false) || (self.?when.orValue('') == '' &&
+                    self.?existing.orValue('') != 'skip' && !self.?delivery.?cooldown.hasValue() &&
+                    (!has(self.events) || 'ADDED' in self.events))
+                  fieldPath: .sync
+                  message: >-
+                    sync cannot stand beside when, delivery.cooldown, existing: skip or events without
+                    ADDED, which could drop an ADDED
+                - rule: "!has(self.namespaceSelector) || !has(self.__namespace__) || self.__namespace__ == ''"
+                  fieldPath: .namespaceSelector
+                  message: "namespaceSelector takes the place of namespace: remove one"
               properties:
                 group:
                   description: The resource's API group, such as apps. By default the core group.
@@ -92,7 +103,7 @@ spec:
                     One that leaves is DELETED, with the header X-Courier-Unselected.
                   type: object
                   x-kubernetes-map-type: atomic
-                  properties:
+                  properties: &label-selector
                     matchLabels:
                       description: Labels that an object must have, with these values.
                       type: object
@@ -126,6 +137,19 @@ spec:
                         x-kubernetes-validations:
                           - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                             message: use In or NotIn with values, or Exists or DoesNotExist without
+                namespaceSelector:
+                  description: >-
+                    Watch the namespaces with these labels, in place of namespace. The objects of one
+                    that enters are ADDED. Those of one that leaves are DELETED, with the header
+                    X-Courier-Unselected. It needs the same trust and rights as "*".
+                  type: object
+                  x-kubernetes-map-type: atomic
+                  properties: *label-selector
+                sync:
+                  description: >-
+                    Number each request with X-Courier-Sync, and send SYNCED once every object's state
+                    has been delivered under a new number, so that a mirror can remove its older rows.
+                  type: boolean
                 fieldSelector:
                   description: >-
                     Watch only objects with these fields, as in kubectl's --field-selector:

@@ -15,10 +15,14 @@ class EventType(StrEnum):
     ADDED = "ADDED"
     MODIFIED = "MODIFIED"
     DELETED = "DELETED"
+    SYNCED = "SYNCED"  # ends a sync, and is about no object
+
+
+CHANGE_TYPES = (EventType.ADDED, EventType.MODIFIED, EventType.DELETED)
 
 
 class Event(Struct, frozen=True, kw_only=True, gc=False):
-    """One change to one object, as a trigger stored it."""
+    """One change to one object, as a trigger stored it, or the end of a sync."""
 
     id: str
     """Opaque and never reused; the same on each attempt and replay."""
@@ -34,7 +38,7 @@ class Event(Struct, frozen=True, kw_only=True, gc=False):
     kind: str
     """The object's kind: `Pod`."""
     key: str
-    """The object's `namespace/name`, or `name` if it is cluster-scoped."""
+    """The object's `namespace/name`, or `name` if it is cluster-scoped. Empty on SYNCED."""
     origin: Origin
     """`list` if the change was found by listing."""
     unselected: bool = False
@@ -47,8 +51,10 @@ class Event(Struct, frozen=True, kw_only=True, gc=False):
     """Under `while`: when the condition was seen to hold, in Unix seconds."""
     condition_ended: float | None = None
     """Under `while`: when it was seen to have ceased, or the object went."""
+    sync: int = 0
+    """With `sync: true`: the number of the last sync that began before this event."""
     body: bytes = b""
-    """The object's JSON."""
+    """The object's JSON. On SYNCED, `{"sync": N, "objects": COUNT}`."""
     old_body: bytes | None = None
     """The JSON of the previous state seen, if there is one and it was asked for."""
 
@@ -82,6 +88,8 @@ class Event(Struct, frozen=True, kw_only=True, gc=False):
         }
         if self.unselected:
             headers["X-Courier-Unselected"] = "true"
+        if self.sync:
+            headers["X-Courier-Sync"] = str(self.sync)
         if self.cluster:
             headers["X-Courier-Cluster"] = self.cluster
         return headers

@@ -15,6 +15,7 @@ from kubecourier.schemas.records import (
     Position,
     Record,
     Resume,
+    Selected,
     Snapshot,
     Standing,
     State,
@@ -25,6 +26,8 @@ from kubecourier.schemas.versions import FIRST_FORMAT
 
 # There is no resourceVersion to watch from, so the scope must be listed first.
 NO_RESUME_POINT = ""
+# A namespace's version if its objects came with the list of the whole scope.
+WITH_THE_SCOPE = "0"
 
 
 class Entry(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -58,16 +61,23 @@ class Index(Struct):
     snapshot_bytes: int = 0
     condition: str = ""  # these two are the last list's: see `Listing`
     kind: str = ""
+    namespaces: dict[str, str] = field(default_factory=dict)  # see `Selected`
+    sync: int = 0  # these two are the last list's as well
+    sync_request: str = ""
+    sync_began: int = 0  # the sequence at which that sync began, until it has ended
 
     @property
     def format(self) -> int:
         """The oldest that can hold this index."""
         entries = self.objects.values()
-        new = self.condition or any(entry.delta or entry.standing for entry in entries)
+        new = self.condition or self.sync or (self.scope and self.scope.namespace_labels)
+        new = new or any(entry.delta or entry.standing for entry in entries)
         return 2 if new else FIRST_FORMAT
 
     def apply(self, record: Record) -> None:
         match record:
+            case Change(type=EventType.SYNCED):
+                self.sync_began = 0
             case Change(type=EventType.DELETED) | Forgotten():
                 self._replace(record.key, None, record.resume)
             case Change():
@@ -86,6 +96,13 @@ class Index(Struct):
             case Listing():
                 self._begin_list(record.scope)
                 self.condition, self.kind = record.condition, record.kind
+                if record.sync != self.sync:
+                    self.sync_began = record.seq if record.sync else 0
+                self.sync, self.sync_request = record.sync, record.sync_request
+            case Selected(version=str(version)):
+                self.namespaces[record.namespace] = version
+            case Selected():
+                self.namespaces.pop(record.namespace, None)
             case Snapshot():
                 self.snapshot_start, self.snapshot_bytes = record.parts.first, record.size
         self.end, self.offset = Position.of(record), record.offset
@@ -106,6 +123,8 @@ class Index(Struct):
             self.objects, self.noted = {}, 0
         self.settled = self.settled and scope == self.scope
         self.scope, self.resume = scope, NO_RESUME_POINT
+        kept = self.namespaces if scope.namespace_labels else ()
+        self.namespaces = dict.fromkeys(kept, WITH_THE_SCOPE)
 
 
 def _entry(record: Stored, last_event: int, noted: int) -> Entry:

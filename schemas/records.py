@@ -70,6 +70,18 @@ class Listing(Stamped, tag="listing"):
     # Since format 2, under `while`: the condition that members are judged by, and their kind.
     condition: str = ""
     kind: str = ""
+    # Since format 2, with `sync: true`: the sync that this list begins or follows, and the latest
+    # request for one that has been heard.
+    sync: int = 0
+    sync_request: str = ""
+
+
+class Selected(Stamped, tag="selected"):
+    """A namespace has entered or left the trigger's `namespaceSelector`. Since format 2."""
+
+    namespace: str
+    # The resourceVersion as of which the log holds its objects. None: it has left.
+    version: str | None
 
 
 class Resume(Stamped, tag="resume"):
@@ -146,7 +158,7 @@ class State(Stored, tag="state", kw_only=True):
 
 
 class Change(Stored, tag="event", kw_only=True):
-    """An event."""
+    """An event. A SYNCED has no key, uid or version, and stays out of the index."""
 
     type: EventType
     unselected: bool = False
@@ -159,6 +171,7 @@ class Change(Stored, tag="event", kw_only=True):
     before: Span | None = None
     cluster: str = ""
     traceparent: str = ""
+    sync: int = 0  # since format 2
 
     @property
     def origin(self) -> Origin:
@@ -166,7 +179,7 @@ class Change(Stored, tag="event", kw_only=True):
 
 
 Record: TypeAlias = (
-    Opened | Part | Listing | Resume | Snapshot | Forgotten | Deltas | State | Change
+    Opened | Part | Listing | Selected | Resume | Snapshot | Forgotten | Deltas | State | Change
 )
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -183,11 +196,11 @@ def _format_of(record: Record) -> int:
     match record:
         case Snapshot():
             return record.format
-        case (
-            Change(previous_delta=b"", standing=None) | State(standing=None) | Listing(condition="")
-        ):
+        case Change(previous_delta=b"", standing=None, sync=0) | State(standing=None):
             return FIRST_FORMAT
-        case Change() | State() | Listing() | Deltas():
+        case Listing(condition="", sync=0, scope=Scope(namespace_labels="")):
+            return FIRST_FORMAT
+        case Change() | State() | Listing() | Selected() | Deltas():
             return 2
     return FIRST_FORMAT
 
@@ -223,6 +236,7 @@ def as_event(log: LogInfo, record: Stored, body: bytes, old_body: bytes | None =
         unselected=change.unselected if change else False,
         cluster=change.cluster if change else "",
         traceparent=change.traceparent if change else "",
+        sync=change.sync if change else 0,
         condition_began=record.standing.began if record.standing else None,
         condition_ended=(record.standing.ended or None) if record.standing else None,
         body=body,

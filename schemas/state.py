@@ -59,6 +59,7 @@ class Control(Struct, frozen=True, kw_only=True, omit_defaults=True):
     log: str = ""  # the id of the log that the sequences in `bury` and `discard` refer to
     bury: tuple[int, ...] = ()  # these failing events become dead letters
     discard: int = 0  # waiting events up to this sequence are dropped
+    sync: str = ""  # the id of the latest request for a sync. The bridge starts one for a new id
 
 
 class Hole(Struct, frozen=True, array_like=True, gc=False):

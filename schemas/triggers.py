@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from kubecourier.schemas.conditions import InvalidSpec
-from kubecourier.schemas.events import EventType
+from kubecourier.schemas.events import CHANGE_TYPES, EventType
 from kubecourier.schemas.units import parse_duration
 
 Manifest: TypeAlias = Mapping[str, Any]
@@ -28,6 +28,7 @@ class Scope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     namespace: str  # empty: all. A cluster-scoped resource ignores it
     labels: str = ""  # selectors, as the API server reads them
     fields: str = ""
+    namespace_labels: str = ""  # a selector that picks among all namespaces
 
     @property
     def selective(self) -> bool:
@@ -53,7 +54,7 @@ class Filter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     omit: tuple[str, ...] = ()
     membership: While | None = None
     skip_existing: bool = False
-    events: tuple[EventType, ...] = tuple(EventType)
+    events: tuple[EventType, ...] = CHANGE_TYPES
     on_change: tuple[str, ...] = ()
     when: str = ""
 
@@ -107,6 +108,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     filter: Filter = Filter()
     target: Target | None = None
     delivery: Delivery = Delivery()
+    sync: bool = False
 
     @property
     def sends_old_object(self) -> bool:

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct, field
 
 from kubecourier.schemas import paths, selectors, triggers
 from kubecourier.schemas.conditions import InvalidSpec
-from kubecourier.schemas.events import EventType
+from kubecourier.schemas.events import CHANGE_TYPES, EventType
 from kubecourier.schemas.fields import Search
 from kubecourier.schemas.triggers import (
     MAX_CONCURRENCY,
@@ -102,6 +102,7 @@ class _Spec(_Section):
     group: str = ""
     version: str = ""
     namespace: str = ""
+    namespace_selector: _Selector | None = None
     selector: _Selector = field(default_factory=_Selector)
     field_selector: Annotated[str, Meta(max_length=MAX_TEXT)] = ""
     omit: _Texts = []
@@ -110,6 +111,7 @@ class _Spec(_Section):
     events: _Texts | None = None
     on_change: _Texts = []
     when: str = ""
+    sync: bool = False
     target: _Target | None = None
     delivery: _Delivery = field(default_factory=_Delivery)
 
@@ -127,6 +129,7 @@ def parse(manifest: Manifest) -> Spec:
         filter=_filter(spec),
         target=_target(spec.target) if spec.target else None,
         delivery=_delivery(spec.delivery),
+        sync=_sync(spec),
     )
 
 
@@ -149,9 +152,14 @@ def _scope(spec: _Spec, own_namespace: str) -> Scope:
             f"spec.fieldSelector is {spec.field_selector[:80]!r}: write it like "
             "status.phase=Running,metadata.name!=scratch"
         )
-    namespace = spec.namespace or own_namespace
-    labels = selectors.match_labels("spec.selector.matchLabels", spec.selector.match_labels)
-    labels += sorted(map(_requirement, spec.selector.match_expressions))
+    namespace, namespace_labels = spec.namespace or own_namespace, ""
+    if spec.namespace_selector is not None:
+        if spec.namespace:
+            raise InvalidSpec(
+                "spec.namespaceSelector takes the place of spec.namespace: remove one"
+            )
+        namespace = ALL_NAMESPACES
+        namespace_labels = _selector("spec.namespaceSelector", spec.namespace_selector)
     return Scope(
         group=group,
         version=triggers.dns_label("spec.version", spec.version) if spec.version else "",
@@ -159,13 +167,21 @@ def _scope(spec: _Spec, own_namespace: str) -> Scope:
         namespace=(
             "" if namespace == ALL_NAMESPACES else triggers.dns_label("spec.namespace", namespace)
         ),
-        labels=",".join(labels),
+        labels=_selector("spec.selector", spec.selector),
         fields=spec.field_selector,
+        namespace_labels=namespace_labels,
     )
 
 
-def _requirement(requirement: _Requirement) -> str:
-    name = "spec.selector.matchExpressions"
+def _selector(name: str, selector: _Selector) -> str:
+    terms = selectors.match_labels(f"{name}.matchLabels", selector.match_labels)
+    terms += sorted(
+        _requirement(f"{name}.matchExpressions", each) for each in selector.match_expressions
+    )
+    return ",".join(terms)
+
+
+def _requirement(name: str, requirement: _Requirement) -> str:
     key = selectors.label_key(name, requirement.key)
     values = sorted({selectors.label_value(name, value) for value in requirement.values})
     match requirement.operator, bool(values):
@@ -192,8 +208,8 @@ def _filter(spec: _Spec) -> Filter:
         _path("spec.onChange", text)
     if spec.existing not in ("send", "skip"):
         raise InvalidSpec(f"spec.existing is {spec.existing[:80]!r}: use send or skip")
-    events = set(EventType) if spec.events is None else set(spec.events)
-    if not events or not events <= set(EventType):
+    events = set(CHANGE_TYPES) if spec.events is None else set(spec.events)
+    if not events or not events <= set(CHANGE_TYPES):
         raise InvalidSpec(
             f"spec.events is {str(spec.events)[:80]}: list some of ADDED, MODIFIED and DELETED, "
             "or leave it out for all three"
@@ -202,7 +218,7 @@ def _filter(spec: _Spec) -> Filter:
         omit=tuple(spec.omit),
         membership=_membership(spec, spec.membership) if spec.membership else None,
         skip_existing=spec.existing == "skip",
-        events=tuple(type for type in EventType if type in events),
+        events=tuple(type for type in CHANGE_TYPES if type in events),
         on_change=tuple(spec.on_change),
         when=spec.when,
     )
@@ -231,6 +247,22 @@ def _membership(spec: _Spec, rule: _While) -> While:
         for name, text in (("for", rule.hold_for), ("keepFor", rule.keep_for))
     )
     return While(rule.condition, hold_for, keep_for)
+
+
+def _sync(spec: _Spec) -> bool:
+    rivals = {
+        "when": spec.when,
+        "delivery.cooldown": spec.delivery.cooldown,
+        "existing: skip": spec.existing == "skip",
+        "events without ADDED": spec.events is not None and EventType.ADDED not in spec.events,
+    }
+    for name, given in rivals.items():
+        if spec.sync and given:
+            raise InvalidSpec(
+                f"spec.sync cannot stand beside spec.{name}, which could drop an ADDED, so that "
+                "SYNCED would remove a live object's row: remove one of them"
+            )
+    return spec.sync
 
 
 def _target(target: _Target) -> Target:

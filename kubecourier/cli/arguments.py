@@ -20,7 +20,7 @@ from kubecourier.kube.kubeconfig import BadKubeconfig, Kubeconfig, load
 from kubecourier.operations.errors import OperationError
 from kubecourier.operations.store import Store
 from kubecourier.schemas.conditions import TriggerError
-from kubecourier.schemas.events import EventType
+from kubecourier.schemas.events import CHANGE_TYPES, EventType
 from kubecourier.schemas.triggers import is_dns_label
 from kubecourier.schemas.units import parse_duration
 
@@ -98,10 +98,10 @@ def _time(text: str) -> float:
 
 
 def _event_types(text: str) -> list[EventType]:
-    try:
-        return [EventType(word.strip().upper()) for word in text.split(",")]
-    except ValueError:
-        raise ValueError(f"{text!r} is not an event type: use ADDED, MODIFIED or DELETED") from None
+    words = [word.strip().upper() for word in text.split(",")]
+    if not set(words) <= set(CHANGE_TYPES):
+        raise ValueError(f"{text!r} is not an event type: use ADDED, MODIFIED or DELETED")
+    return [EventType(word) for word in words]
 
 
 def filled(text: str) -> str:
@@ -153,7 +153,7 @@ def event_types(flag: str, name: str, help: str) -> Decorator:
         type=Parsed("type", _event_types),
         multiple=True,
         callback=lambda _, __, groups: tuple(dict.fromkeys(t for group in groups for t in group)),
-        shell_complete=lambda _, __, typed: [t.value for t in EventType if t.startswith(typed)],
+        shell_complete=lambda _, __, typed: [t.value for t in CHANGE_TYPES if t.startswith(typed)],
         help=f"{help}: ADDED, MODIFIED or DELETED. Repeatable, or with commas.",
     )
 

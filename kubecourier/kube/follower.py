@@ -9,6 +9,7 @@ from kubecourier.kube.observations import (
     Listed,
     Observation,
     Watched,
+    Woken,
     at_or_before,
 )
 
@@ -34,6 +35,8 @@ class Follower:
         match observation:
             case Failed() if self._queue and isinstance(self._queue[-1], Failed):
                 self._queue.pop()  # only the latest matters, and a full trigger takes none
+            case Woken() if self._queue and isinstance(self._queue[-1], Woken):
+                return
             case ListBegan():
                 self.has = ""
             case Watched(changes) if at_or_before(changes[0].version, self.has):

@@ -69,7 +69,11 @@ class Failed(Struct):
     error: TriggerError
 
 
-Observation: TypeAlias = ListBegan | Listed | ListEnded | Watched | Subscribed | Failed
+class Woken(Struct):
+    """A follower's reader has had other news, and takes it after what it had queued by then."""
+
+
+Observation: TypeAlias = ListBegan | Listed | ListEnded | Watched | Subscribed | Failed | Woken
 
 
 def at_or_before(version: str, other: str) -> bool:

@@ -55,8 +55,8 @@ class Request:
 
     @property
     def name(self) -> str:
-        """The name of the object in the body."""
-        return str(self.json["metadata"]["name"])
+        """The name of the object in the body. A SYNCED is about none."""
+        return "" if self.type == "SYNCED" else str(self.json["metadata"]["name"])
 
     @property
     def is_watch(self) -> bool:

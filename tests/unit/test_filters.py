@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kubecourier.bridge.filters import Filters
-from kubecourier.schemas.events import EventType
+from kubecourier.schemas.events import CHANGE_TYPES, EventType
 from kubecourier.schemas.triggers import Filter
 
 ADDED, MODIFIED, DELETED = EventType
@@ -44,7 +44,7 @@ def test_numbers_and_text_survive_omit():
 
 def test_events_alone_decode_nothing():
     only = filters(events=(DELETED,))
-    dropped_by = [only.drops(type, b"not JSON", b"nor this") for type in EventType]
+    dropped_by = [only.drops(type, b"not JSON", b"nor this") for type in CHANGE_TYPES]
     assert dropped_by == ["events", "events", None]
 
 
