@@ -26,7 +26,7 @@ PAGE = ROOT / "docs" / "performance.md"
 PROFILE_LINES = 25
 
 LISTING = "\b\nScenarios:\n" + "\n".join(
-    f"  {name:10}{scenario.run.__doc__}" for name, scenario in SCENARIOS.items()
+    f"  {name:11}{scenario.run.__doc__}" for name, scenario in SCENARIOS.items()
 )
 
 

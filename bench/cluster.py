@@ -11,7 +11,7 @@ import time
 import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import aiohttp
@@ -79,7 +79,7 @@ class Cluster(ControlPlane):
 
     async def seed(self, count: int, shape: pods.Shape = pods.typical) -> Pods:
         """Makes a namespace with so many pods."""
-        namespace = f"bench-{next(self._serial)}"
+        namespace = self._new_namespace()
         await self.kube.create_namespace(namespace)
         manifest = shape(namespace)
         manifest["spec"]["containers"][0]["image"] = _image(0)
@@ -98,6 +98,19 @@ class Cluster(ControlPlane):
         await each(range(1, count, TRANSACTION), write, at_once=4)
         await self._catch_up(seeded)
         return seeded
+
+    async def copy(self, seeded: Pods, times: int, labels: dict[str, str]) -> None:
+        """Makes so many namespaces, each with copies of these few pods."""
+
+        async def make(namespace: str) -> None:
+            await self.kube.create_namespace(namespace, labels=labels)
+            template = seeded.template.replace(seeded.namespace.encode(), namespace.encode())
+            copy = replace(seeded, namespace=namespace, template=template)
+            puts = [{"requestPut": copy.put(index)} for index in range(seeded.count)]
+            await self._ask_etcd("txn", {"success": puts})
+
+        await each([self._new_namespace() for _ in range(times)], make, at_once=4)
+        await self._catch_up(seeded)
 
     async def churn(self, seeded: Pods, indexes: Iterable[int]) -> None:
         """Changes a pod for each index, as fast as etcd can.
@@ -137,6 +150,10 @@ class Cluster(ControlPlane):
             await asyncio.sleep(0.25)
             if meter.share() < 0.2:
                 return
+
+    def _new_namespace(self) -> str:
+        """All names are equally long, so that one can replace another in a stored pod."""
+        return f"bench-{next(self._serial):09d}"
 
     async def _catch_up(self, seeded: Pods) -> None:
         """Waits until the API server's cache holds all that etcd does."""

@@ -85,6 +85,7 @@ class Product(Side):
         self.nats = NatsServer()
         self.bridge = Bridge(
             f"--namespace={namespace}",
+            f"--trusted-namespace={namespace}",
             kubeconfig=cluster.kubeconfig,
             nats_url=self.nats.url,
             command=command("bridge"),

@@ -27,6 +27,8 @@ watch:
   clusterResources: []
   # WatchTriggers in these namespaces may look beyond their own.
   trustedNamespaces: []
+  # Lets the bridge read Namespaces, which a trigger's namespaceSelector needs.
+  namespaceSelectors: false
   # Without this, the chart refuses a rule that covers Secrets.
   allowSecrets: false
 

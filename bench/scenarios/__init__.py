@@ -13,6 +13,7 @@ from bench.scenarios import (
     filtered,
     held,
     latency,
+    namespaces,
     outage,
     scale,
     timers,
@@ -36,7 +37,8 @@ SCENARIOS = {
     "churn": Scenario(churn.run, 1),
     "deletions": Scenario(deletions.run, 1),
     "outage": Scenario(outage.run, 1),
-    # These two are last, since their pods slow the API server for whatever comes after.
+    # These three are last, since their pods slow the API server for whatever comes after.
     "timers": Scenario(timers.run, 1),
     "scale": Scenario(scale.run, 3),
+    "namespaces": Scenario(namespaces.run, 1),
 }

@@ -33,6 +33,10 @@
 {{- end }}
 {{- end }}
 
+{{- if and $watch.namespaceSelectors (not $watch.trustedNamespaces) }}
+{{- fail "only a trigger in a trusted namespace may have a namespaceSelector: set watch.trustedNamespaces" }}
+{{- end }}
+
 {{- range $watch.trustedNamespaces }}
 {{- if and $watch.namespaces (not (has . $watch.namespaces)) }}
 {{- fail (printf "the bridge would read no triggers in the trusted namespace %s: add it to watch.namespaces" .) }}

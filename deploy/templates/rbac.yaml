@@ -27,7 +27,11 @@
 {{- end }}
 
 {{- /* The rules of each namespace, with "" for the whole cluster. */}}
-{{- $grants := dict "" (include "kubecourier.readRules" .Values.watch.clusterResources) }}
+{{- $clusterWide := .Values.watch.clusterResources }}
+{{- if .Values.watch.namespaceSelectors }}
+{{- $clusterWide = append $clusterWide (dict "apiGroups" (list "") "resources" (list "namespaces")) }}
+{{- end }}
+{{- $grants := dict "" (include "kubecourier.readRules" $clusterWide) }}
 {{- range .Values.watch.namespaces | default (list "") }}
 {{- $_ := set $grants . (print (include "kubecourier.bridgeRules" $) (get $grants .)) }}
 {{- end }}

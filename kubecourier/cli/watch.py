@@ -96,7 +96,10 @@ def _row(trigger: Manifest) -> list[object]:
     else:
         scope, target = spec.scope, spec.target
         elsewhere = scope.namespace != metadata["namespace"]
-        terms = [scope.qualified, f"in {scope.namespace or '*'}" if elsewhere else ""]
+        terms = [
+            scope.qualified,
+            f"in {scope.namespace or scope.namespace_labels or '*'}" if elsewhere else "",
+        ]
         watches = " ".join(filter(None, [*terms, scope.labels, scope.fields]))
     created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
     return [

@@ -41,6 +41,7 @@ KIND = click.Choice(list(KINDS), case_sensitive=False)
 @click.option("--version", default="", help="Its API version. Default: the preferred one.")
 @click.option("--watch-namespace", type=TEXT, help="Watch this namespace, not the trigger's own.")
 @arguments.all_namespaces("Watch all namespaces.")
+@click.option("--namespace-selector", type=_SELECTOR, help="Watch the namespaces with such labels.")
 @click.option("-l", "--selector", "--labels", type=_SELECTOR, help="Labels, as for kubectl.")
 @click.option("--field-selector", type=TEXT, help="Fields, as for kubectl.")
 @click.option("--omit", multiple=True, metavar="PATH", help="Do not store this field. Repeatable.")
@@ -66,6 +67,7 @@ KIND = click.Choice(list(KINDS), case_sensitive=False)
 )
 @click.option("--for", "hold_for", type=_DURATION, help="How long it must hold before ADDED.")
 @click.option("--keep-for", type=_DURATION, help="How long it must be false before DELETED.")
+@click.option("--sync", is_flag=True, help="Number the requests, and end each sync with SYNCED.")
 @click.option("--function", type=TEXT, metavar="NAME", help="The Fission function to call.")
 @click.option(
     "--alias",
@@ -119,6 +121,8 @@ def command(
     """
     if everywhere and flags["watch_namespace"]:
         raise click.UsageError("give either -A or --watch-namespace")
+    if flags["namespace_selector"] and (everywhere or flags["watch_namespace"]):
+        raise click.UsageError("--namespace-selector takes the place of -A and --watch-namespace")
     if everywhere:
         flags["watch_namespace"] = "*"
     asked = flags.pop("name")

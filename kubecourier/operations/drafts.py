@@ -26,6 +26,7 @@ class Draft:
 
     name: str | None = None
     watch_namespace: str | None = None
+    namespace_selector: dict[str, Any] | None = None
     selector: dict[str, Any] | None = None
     field_selector: str | None = None
     omit: tuple[str, ...] = ()
@@ -36,6 +37,7 @@ class Draft:
     condition: str | None = None
     hold_for: str | None = None
     keep_for: str | None = None
+    sync: bool = False
     function: str | None = None
     alias: str | None = None
     function_version: str | None = None
@@ -90,6 +92,7 @@ class Draft:
             version=resource.version or None,
             resource=resource.plural,
             namespace=None if self.watch_namespace == namespace else self.watch_namespace,
+            namespaceSelector=self.namespace_selector,
             selector=self.selector,
             fieldSelector=self.field_selector,
             omit=list(self.omit),
@@ -98,6 +101,7 @@ class Draft:
             onChange=list(self.on_change),
             when=self.when,
             **{"while": _given(**rule)},
+            sync=self.sync or None,
             target=_given(
                 function=_given(**function),
                 endpoint=self.endpoint,

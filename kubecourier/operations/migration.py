@@ -87,6 +87,11 @@ class Checker:
             (("patch",), kind.group, f"{kind.plural}/status", namespace),
             (("create",), "", "events", namespace),
         ]
+        if scope.namespace_labels:
+            rights.append((("list", "watch"), "", "namespaces", ""))
+            if not resource.namespaced:
+                message = f"{scope.qualified} is cluster-scoped: remove spec.namespaceSelector"
+                yield Note("problem", Reason.INVALID_SPEC, message)
         for verbs, *what in rights:
             if lacking := [verb for verb in verbs if not await self._may(verb, *what)]:
                 where = f"in {what[2]}" if what[2] else "cluster-wide"

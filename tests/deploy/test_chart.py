@@ -167,6 +167,14 @@ async def test_secrets_can_be_allowed():
     assert rule in objects["ClusterRole", "fission:kubecourier-bridge"]["rules"]
 
 
+async def test_namespaces_are_granted_only_for_selectors():
+    rule = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
+    for wanted in (True, False):
+        watch = {"namespaceSelectors": wanted, "trustedNamespaces": ["ops"]}
+        objects = await render({"watch": watch})
+        assert (rule in objects["ClusterRole", "fission:kubecourier-bridge"]["rules"]) == wanted
+
+
 async def test_with_named_namespaces_only_cluster_resources_are_granted_everywhere():
     objects = await render(watching("", "nodes", "clusterResources", namespaces=["shop"]))
     rule = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}
@@ -186,6 +194,7 @@ async def test_with_named_namespaces_only_cluster_resources_are_granted_everywhe
             "add it to watch.namespaces",
         ),
         ({"watch": {"namespace": "shop"}}, "namespace"),
+        ({"watch": {"namespaceSelectors": True}}, "set watch.trustedNamespaces"),
         ({"nats": {"replicas": 2}}, "replicas"),
         ({"nats": {"storage": {"size": "20G"}}}, "size"),
         ({"bridge": {"retention": "a week"}}, "retention"),

@@ -137,6 +137,16 @@ async def test_rights_count_only_in_the_group_and_namespace_watched(kube, tenant
     assert await refusal(tenant, everywhere) == ""
 
 
+async def test_a_namespace_selector_needs_cluster_wide_rights(tenant, namespace):
+    trigger = watch_trigger(namespace, namespaceSelector={"matchLabels": {"team": "a"}})
+    await tenant.grant("configmaps")
+    assert "cluster-wide" in await refusal(tenant, trigger)
+    await tenant.grant("configmaps", within="")
+    assert "Namespaces" in await refusal(tenant, trigger)
+    await tenant.grant("namespaces", within="")
+    assert await refusal(tenant, trigger) == ""
+
+
 async def test_all_rights_in_a_namespace_reach_no_cluster_scoped_resource(kube, tenant, namespace):
     crd = custom_crd("Region", "regions", scope="Cluster")
     await kube.install_crd(crd)
@@ -203,6 +213,9 @@ async def test_fissions_trigger_stays_in_its_namespace(kube, namespace, guard):
         ({"while": {"condition": "true"}, "when": "true"}, "spec.while"),
         ({"while": {"condition": "true"}, "existing": "skip"}, "spec.while"),
         ({"while": {"condition": "true"}, "delivery": {"cooldown": {"for": "1m"}}}, "spec.while"),
+        ({"sync": True, "when": "true"}, "spec.sync"),
+        ({"sync": True, "events": ["DELETED"]}, "spec.sync"),
+        ({"namespace": "a", "namespaceSelector": {}}, "spec.namespaceSelector"),
         ({"target": {}}, "spec.target"),
         ({"target": {"function": {"name": "f"}, "endpoint": "e"}}, "spec.target"),
         ({"target": {"function": {"name": "../other/f"}}}, "spec.target.function.name"),

@@ -68,6 +68,7 @@ async def test_a_trusted_trigger_sees_another_namespace_and_the_cluster(
 async def test_a_tenant_reaches_no_other_namespace(courier, kube, namespace, trusted):
     await kube.create(config_map(trusted, "private"))
     beyond = [{"namespace": trusted}, {"namespace": "*"}, {"resource": "namespaces"}]
+    beyond += [{"namespaceSelector": {"matchLabels": {"team": "a"}}}, {"namespaceSelector": {}}]
     for number, spec in enumerate(beyond):
         trigger = await kube.create(watch_trigger(namespace, f"beyond-{number}", **spec))
         await condition(kube, trigger, status="False", reason="CrossNamespace")
