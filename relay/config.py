@@ -24,7 +24,10 @@ class DeliveryConfig:
             retry_for=settings.retry_for if delivery.retry_for is None else delivery.retry_for,
         )
         self.policy = replace(
-            self.replay_policy, latest_only=delivery.latest_only, debounce=delivery.debounce
+            self.replay_policy,
+            latest_only=delivery.latest_only,
+            debounce=delivery.debounce,
+            gated=True,
         )
         self.cooldown = delivery.cooldown.seconds if delivery.cooldown else 0
         self._outlets = outlets

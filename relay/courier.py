@@ -18,6 +18,7 @@ from kubecourier.relay.progress.retrying import retrying
 from kubecourier.relay.scheduling.cooldowns import LEAD, Cooldowns
 from kubecourier.relay.scheduling.lanes import Send
 from kubecourier.relay.scheduling.outcomes import Answer, Outcome
+from kubecourier.relay.scheduling.syncs import Ledger
 from kubecourier.relay.scheduling.track import Payload
 from kubecourier.relay.targets import answers
 from kubecourier.relay.targets.http import TooLate
@@ -44,6 +45,7 @@ class Ended(Struct):
     """The event is a dead letter now, or is no longer there to be sent."""
 
     failing: bool = False  # whether the object has used up its `retryFor`
+    buried: Event | None = None
 
 
 Result: TypeAlias = Answered | CoolingDown | Ended
@@ -56,6 +58,7 @@ class Courier:
         committer: Committer,
         cooldowns: Cooldowns,
         dead_letters: DeadLetters,
+        ledger: Ledger,
         tracer: Tracer | None,
     ) -> None:
         self.under_way: set[object] = set()  # the tasks that a drain lets finish
@@ -64,6 +67,8 @@ class Courier:
         self._committer = committer
         self._cooldowns = cooldowns
         self._dead_letters = dead_letters
+        self._log_id = log.id
+        self._ledger = ledger
         self._tracer = tracer
 
     async def send(
@@ -126,6 +131,9 @@ class Courier:
             try:
                 with suppress(TooLate):  # the lease ran out while a connection was being opened
                     answer = await self._post(sender, event, request)
+                own = not function or config.is_own(function)
+                if answer and answer.outcome is Outcome.DELIVERED and own:
+                    await self._tell_ledger(event, job)
                 if answer and answer.outcome is Outcome.DELIVERED and job:
                     await retrying(self._broker, lambda: reader.delivered(send.seq))
                     self._dead_letters.stale |= job.source == "letters"
@@ -141,7 +149,11 @@ class Courier:
             await self._dead_letters.add(event, send, answer, function)
         finally:
             self.under_way.discard(task)
-        return Ended(failing=answer.outcome is Outcome.FAILED and not send.doomed)
+        return Ended(failing=answer.outcome is Outcome.FAILED and not send.doomed, buried=event)
+
+    async def _tell_ledger(self, event: Event, job: Job | None) -> None:
+        if event.sync and event.log == self._log_id and self._ledger.delivered(event) and job:
+            await self._committer.barrier()  # or its dead letter would seem to have been dropped
 
     async def _post(self, sender: Sender, event: Event, request: Request) -> Answer:
         start_by = time.monotonic() + self._committer.lease.left

@@ -33,8 +33,9 @@ from kubecourier.relay.progress.lease import Lease
 from kubecourier.relay.progress.losses import Losses
 from kubecourier.relay.progress.readers import Reader
 from kubecourier.relay.progress.retrying import retrying
+from kubecourier.relay.progress.sync_gate import LiveReader, SyncGate
 from kubecourier.relay.scheduling.cooldowns import Cooldowns
-from kubecourier.relay.scheduling.lanes import Send
+from kubecourier.relay.scheduling.lanes import Lanes, Send
 from kubecourier.relay.scheduling.outcomes import Outcome
 from kubecourier.relay.scheduling.queue import TargetQueue
 from kubecourier.relay.scheduling.track import Arrival, Chunk, Track, Unsent
@@ -86,7 +87,12 @@ class _Committed(Struct):
     stored: bool
 
 
-_Message: TypeAlias = _Opened | _Recovered | _Read | _Sent | _Committed | DeliveryConfig
+class _Judged(Struct):
+    seq: int  # of a SYNCED
+    send: bool
+
+
+_Message: TypeAlias = _Opened | _Recovered | _Read | _Sent | _Committed | _Judged | DeliveryConfig
 
 
 class Dispatcher:
@@ -119,7 +125,11 @@ class Dispatcher:
         self._chores: set[asyncio.Task[None]] = set()
         self._cooldowns = Cooldowns(progress.cooldowns)
         self._committer = Committer(self._broker, lease, self._wake)
-        self._courier = Courier(log, self._committer, self._cooldowns, dead_letters, tracer)
+        self._gate = SyncGate(log, self._committer, progress.syncs, self._wake)
+        self._judging = False
+        self._courier = Courier(
+            log, self._committer, self._cooldowns, dead_letters, self._gate.ledger, tracer
+        )
 
     @property
     def tracks(self) -> dict[str | None, Track]:
@@ -181,6 +191,9 @@ class Dispatcher:
                     feed.opened = True
                 case _Recovered(feed, later):
                     feed.track.recover(later, now)
+                case _Judged(seq, send):
+                    self._judging = False
+                    self._feeds[LIVE].track.lanes.open_gate(seq, now, send=send)
                 case DeliveryConfig():
                     self._configure(message, now)
         self.active.set()
@@ -214,7 +227,9 @@ class Dispatcher:
             case CoolingDown():
                 lanes.skipped += 1
                 lanes.finish(send)
-            case Ended(failing):
+            case Ended(failing, buried):
+                if buried and not feed.track.job:
+                    self._gate.ledger.buried(buried)
                 lanes.finish(send, failing=failing)
         queue.busy.remove(send.key)
 
@@ -232,6 +247,8 @@ class Dispatcher:
                 queue.throttle.reset()
             self._cooldowns.current(config.cooldown, now)
         ours = control if control.log == self._log.id else Control()
+        floor = self._stored.live.floor
+        self._gate.configure(wanted=config.spec.sync, discard=ours.discard, floor=floor)
         for feed in self._feeds.values():
             lanes = feed.track.lanes
             if feed.track.job:
@@ -263,6 +280,11 @@ class Dispatcher:
                         self._send(feed, queue, send)
                     wake_at = min(wake_at, queue.wake_at)
             wake_at = min(wake_at, lanes.wake_at)
+            if lanes.gated:
+                self._gate.nudge.set()
+                if not self._judging:
+                    self._judging = True
+                    self._spawn(self._judge(lanes, lanes.gated))
             if lanes.skipped:
                 self._meters.skipped.inc(lanes.skipped)
                 lanes.skipped = 0
@@ -288,7 +310,7 @@ class Dispatcher:
         jobs = {id: cursor for id, cursor in stored.jobs.items() if id in self._feeds}
         jobs |= {id: track.lanes.propose() for id, track in tracks.items() if id is not LIVE}
         cooldowns = self._cooldowns.current(self.config.cooldown, clock.now())
-        stored = replace(stored, jobs=jobs, cooldowns=cooldowns)
+        stored = replace(stored, jobs=jobs, cooldowns=cooldowns, syncs=self._gate.ledger.state)
         if LIVE in tracks:
             lanes = tracks[LIVE].lanes
             failing = list(lanes.failing())
@@ -306,7 +328,9 @@ class Dispatcher:
         if job:
             reader = reader_of(job, self._log, cursor)
         else:
-            reader = Reader(self._log, cursor, self._losses, look_ahead=policy.latest_only)
+            reader = LiveReader(
+                self._log, cursor, self._losses, self._gate, look_ahead=policy.latest_only
+            )
         feed = self._feeds[id] = _Feed(Track(job, cursor, policy, self._unsent), reader)
         feed.task = self._spawn(self._read(feed))
 
@@ -343,6 +367,9 @@ class Dispatcher:
 
     async def _commit(self, progress: Progress, changed_keys: set[str] | None) -> None:
         self._post(_Committed(await self._committer.store(progress, changed_keys)))
+
+    async def _judge(self, lanes: Lanes, seq: int) -> None:
+        self._post(_Judged(seq, await self._gate.judge(lanes, seq)))
 
     async def _read(self, feed: _Feed) -> None:
         async def recover() -> None:

@@ -123,6 +123,25 @@ class Layer(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return len(self.holes) + len(self.cooldowns) + len(self.held)
 
 
+class Syncs(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What decides whether a SYNCED may be sent. A sync is named by its number."""
+
+    newest: int = 0  # that the relay has read an event of
+    ended: int = 0  # the newest whose SYNCED was delivered, or became a dead letter
+    given_up: int = 0  # this one and the earlier ones get no SYNCED
+    gap: bool = False  # events are missing, and the next one will tell of which sync
+    held: int = 0  # the sequence of the SYNCED that waits
+    # By sync and then by a hash of the object's key, the sequence of a state that is a dead letter.
+    letters: dict[int, dict[str, int]] = {}
+
+    @property
+    def closed(self) -> int:
+        return max(self.ended, self.given_up)
+
+
+NO_SYNCS = Syncs()
+
+
 class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How far the relay has come. Writing it with compare-and-set is also the relay's lease."""
 
@@ -133,6 +152,7 @@ class Progress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cooldowns: dict[str, Claim] = {}
     held: tuple[Held, ...] = ()  # details of the oldest few failing objects
     failing: int = 0  # how many objects are failing in all
+    syncs: Syncs = NO_SYNCS
     # Set only in a stored record of format 2, which keeps its holes, cooldowns and held objects in
     # layers. Reading the record puts them back into the fields above.
     top: Layer | None = None

@@ -17,7 +17,7 @@ POLL = 0.2
 async def start(store: Store, trigger: Trigger, job: Job, wait: bool | None) -> None:
     await replays.submit(trigger, job)
     terminal.say(f"Replay {job.id} is stored, and goes on without this command.")
-    obstacle = await _obstacle(store, trigger)
+    obstacle = await obstacle_to(store, trigger)
     if obstacle:
         terminal.warn(obstacle)
     if not (sys.stderr.isatty() and not obstacle if wait is None else wait):
@@ -39,12 +39,16 @@ async def start(store: Store, trigger: Trigger, job: Job, wait: bool | None) -> 
                     raise OperationError(f"{trigger} has been deleted, and its replay with it")
             await asyncio.sleep(POLL)
     terminal.say(f"Replay {job.id} has ended.")
+    await warn_of_letters(trigger)
+
+
+async def warn_of_letters(trigger: Trigger) -> None:
     if letters := await trigger.letters.count():
         left = terminal.count(letters, "dead letter")
         terminal.warn(f"{trigger} has {left}: see `kubecourier dead list {trigger}`")
 
 
-async def _obstacle(store: Store, trigger: Trigger) -> str:
+async def obstacle_to(store: Store, trigger: Trigger) -> str:
     if (await trigger.control()).paused:
         return f"{trigger} is paused: nothing is sent until `kubecourier resume {trigger}`"
     if not await store.has_relay(trigger):

@@ -17,6 +17,7 @@ COMMANDS = {
         "status": "Show what waits, what fails and why, and the next step.",
         "tail": "Print events, with what changed.",
         "replay": "Send stored events again.",
+        "sync": "Send each present state, and then SYNCED.",
         "dead": "Read, retry or drop dead letters.",
         "pause": "Keep collecting events, and deliver them later.",
         "resume": "End a pause.",

@@ -11,7 +11,7 @@ from msgspec import Struct
 from kubecourier.broker.backlog import Backlog, live_cursor, measure
 from kubecourier.broker.errors import BrokerError, LogChanged
 from kubecourier.broker.members import owner
-from kubecourier.operations import diagnosis, sizes
+from kubecourier.operations import diagnosis, sizes, syncs
 from kubecourier.operations.diagnosis import Finding
 from kubecourier.operations.errors import UnknownTrigger
 from kubecourier.operations.store import Store, Trigger
@@ -208,6 +208,7 @@ def _describe(
         letters=letters,
         refusal=catalog.refused.get(uid),
     )
+    findings += syncs.findings(record, progress)
     if found.error:
         findings.append(diagnosis.of_unreadable("its events", found.error))
     healthy = Reason.DELIVERING if target else Reason.NO_TARGET

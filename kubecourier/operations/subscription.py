@@ -1,5 +1,6 @@
 """`kubecourier.subscribe`."""
 
+import warnings
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
@@ -8,7 +9,7 @@ from kubecourier.broker.options import DEFAULT_URL, NatsOptions
 from kubecourier.operations.errors import NotStored
 from kubecourier.operations.history import Reader, locate
 from kubecourier.operations.store import Store
-from kubecourier.schemas.events import Event
+from kubecourier.schemas.events import Event, EventType
 
 
 async def subscribe(
@@ -28,6 +29,9 @@ async def subscribe(
 
         async for event in kubecourier.subscribe("shop/pods", since=timedelta(hours=1)):
             print(event.type, event.key)
+
+    With `sync: true`, an event of the type SYNCED ends each sync. It is left out, with a warning,
+    if the reading began in the middle of that sync, unless `from_sequence` said where to begin.
 
     Args:
         trigger: `namespace/name`.
@@ -69,6 +73,37 @@ async def subscribe(
         timestamp = since.timestamp() if since else None
         start = await locate(stored, since=timestamp, sequence=from_sequence)
         until = None if follow else (await stored.state()).last_seq
+        first_sync = _FirstSync()
         async with aclosing(Reader(found, stored, start, old=old_objects).read(until)) as events:
             async for event in events:
-                yield event
+                if from_sequence is None and first_sync.ends_incomplete(event):
+                    warnings.warn(
+                        f"SYNCED is left out, since the reading began after sync {event.sync} "
+                        f"did: run `kubecourier sync {trigger}`",
+                        stacklevel=2,
+                    )
+                else:
+                    yield event
+
+
+class _FirstSync:
+    """Counts the objects of the first sync that is read, whose beginning may have been missed."""
+
+    def __init__(self) -> None:
+        self._keys: set[str] | None = set()
+        self._number = 0
+
+    def ends_incomplete(self, event: Event) -> bool:
+        self._number = self._number or event.sync
+        if self._keys is None or not event.sync:
+            return False
+        if event.sync != self._number:
+            self._keys = None
+        elif event.type is EventType.SYNCED:
+            seen, self._keys = len(self._keys), None
+            return bool(seen < event.object["objects"])
+        elif event.type is EventType.DELETED:
+            self._keys.discard(event.key)
+        else:
+            self._keys.add(event.key)
+        return False

@@ -33,6 +33,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     retry_for: float
     latest_only: bool = False
     debounce: float = 0
+    gated: bool = False  # whether a SYNCED waits for `open_gate`
 
 
 class Stage(Enum):
@@ -41,6 +42,7 @@ class Stage(Enum):
     RETRY = auto()  # likewise, after a failure
     DOOMED = auto()  # an operator has asked for a dead letter
     RESTING = auto()  # until a backoff or a debounce ends
+    GATED = auto()  # a SYNCED, until `open_gate`
     SENDING = auto()
     ENDED = auto()  # rule 2
     COMMITTING = auto()  # rule 2, with the commit on its way
@@ -96,6 +98,7 @@ class Lanes:
         self._lanes: dict[str, Lane] = {}
         self._at: dict[Stage, OrderedDict[str, Lane]] = {stage: OrderedDict() for stage in Stage}
         self._discard = 0
+        self._passed = 0  # the last SYNCED that was let through
         self._doomed: Container[int] = ()
 
     def __len__(self) -> int:
@@ -168,7 +171,7 @@ class Lanes:
         first = lane.items[0].seq
         if stage is Stage.DOOMED:
             return Send(lane.key, first, lane.attempts, False, 0, lane.answer or _UNTRIED)
-        while self._policy.latest_only and _superseded(lane.items):
+        while self._policy.latest_only and _superseded(lane.items) and not self._ends_sync(lane):
             self._drop_first(lane)
             self.skipped += 1
         if lane.items[0].type is EventType.MODIFIED or len(lane.items) == 1:
@@ -187,6 +190,35 @@ class Lanes:
             self.wake_at = math.inf
             for lane in list(self._at[Stage.RESTING].values()):
                 self._place(lane, now)
+
+    # Syncs. Their SYNCED events share the lane whose key is empty.
+
+    @property
+    def gated(self) -> int:
+        """The sequence of the SYNCED that waits for `open_gate`, or 0."""
+        lane = self._at[Stage.GATED].get("")
+        return lane.items[0].seq if lane else 0
+
+    def unfinished_before(self, seq: int) -> bool:
+        return any(lane.items and lane.items[0].seq < seq for lane in self._lanes.values())
+
+    def open_gate(self, seq: int, now: float, *, send: bool) -> None:
+        """Let a SYNCED be sent, or else drop it."""
+        if seq != self.gated:
+            return
+        lane, self._passed = self._lanes[""], seq
+        if send:
+            self._place(lane, now)
+        else:
+            self._drop_first(lane)
+            self.skipped += 1
+            lane.failures, lane.failing_since, lane.answer, lane.retry_at = 0, None, None, 0
+            self._move(lane, Stage.ENDED)
+
+    def _ends_sync(self, lane: Lane) -> bool:
+        """Whether a SYNCED lies between a lane's first two events, and so relies on the first."""
+        ends = self._lanes[""].items if "" in self._lanes else ()
+        return any(lane.items[0].seq < end.seq < lane.items[1].seq for end in ends)
 
     # Answers in.
 
@@ -264,7 +296,7 @@ class Lanes:
 
     def configure(self, policy: Policy, discard: int, doomed: Container[int], now: float) -> None:
         self._policy, self._discard, self._doomed = policy, discard, doomed
-        for stage in (Stage.FRESH, Stage.RETRY, Stage.RESTING):
+        for stage in (Stage.FRESH, Stage.RETRY, Stage.RESTING, Stage.GATED):
             for lane in list(self._at[stage].values()):
                 self._place(lane, now)
 
@@ -299,6 +331,8 @@ class Lanes:
                 self.skipped += 1
             lane.failures, lane.failing_since, lane.answer, lane.retry_at = 0, None, None, 0
             return self._move(lane, Stage.ENDED)
+        if first.type is EventType.SYNCED and self._policy.gated and first.seq != self._passed:
+            return self._move(lane, Stage.GATED)
         if first.seq in self._doomed:
             return self._move(lane, Stage.DOOMED)
         due = lane.retry_at

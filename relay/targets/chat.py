@@ -33,8 +33,12 @@ def text(event: Event, message: str) -> str:
 
 
 def _describe(event: Event) -> str:
-    what = "left the selector" if event.unselected else f"was {_VERBS[event.type]}"
     where = f" in cluster {event.cluster}" if event.cluster else ""
+    if event.type == EventType.SYNCED:
+        count = event.object["objects"]
+        objects = "1 object" if count == 1 else f"{count:,} objects"
+        return _printable(f"{event.trigger}{where} is in sync: {objects}")
+    what = "left the selector" if event.unselected else f"was {_VERBS[event.type]}"
     lines = [f"{event.kind} {event.key} {what}{where}"]
     if event.condition_began and event.type != EventType.MODIFIED:
         lines = [f"{event.kind} {event.key}{where}: {_turn(event, event.condition_began)}"]

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from kubecourier.relay.targets import chat
 from kubecourier.schemas.changes import patch
-from kubecourier.schemas.events import Event
+from kubecourier.schemas.events import Event, EventType
 from kubecourier.schemas.triggers import Format
 
 # What the CloudEvents HTTP binding leaves unencoded in a header: printable ASCII but `"` and `%`.
@@ -34,6 +34,9 @@ def render(
 
 
 def _change(event: Event) -> bytes:
+    if event.type is EventType.SYNCED:
+        no_change = {"type": event.type, "object": None, "oldObject": None, "patch": ()}
+        return msgspec.json.encode(no_change | event.object)
     return msgspec.json.encode(
         {
             "type": event.type,
@@ -64,4 +67,7 @@ def _cloudevent_headers(event: Event, delivery_id: str) -> dict[str, str]:
         "time": event.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "kind": event.kind,
     }
+    if event.type is EventType.SYNCED:  # it is about no object, and a subject must not be empty
+        attributes["type"] = "io.kubecourier.synced"
+        del attributes["subject"], attributes["kind"]
     return {f"ce-{key}": quote(value, safe=_HEADER_SAFE) for key, value in attributes.items()}

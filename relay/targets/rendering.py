@@ -6,7 +6,7 @@ from kubecourier.cel import bodies, expressions
 from kubecourier.cel.budget import CpuBudget
 from kubecourier.relay.targets import chat, formats
 from kubecourier.relay.targets.endpoint import Endpoint
-from kubecourier.schemas.events import Event
+from kubecourier.schemas.events import Event, EventType
 from kubecourier.schemas.triggers import Target
 
 
@@ -47,7 +47,7 @@ class Renderer:
 
     async def text_of(self, source: str, event: Event) -> str | None:
         """Return what one of the trigger's expressions gives for an event, unless it fails."""
-        if source:
+        if source and event.type is not EventType.SYNCED:  # they are written for objects
             request = expressions.request("text", source, event.type, event.body, event.old_body)
             reply = await self._cpu_budget.evaluate(request)
             return None if reply.error else str(reply.value)
@@ -66,6 +66,7 @@ class Renderer:
             "kind": event.kind,
             "cluster": event.cluster,
             "unselected": event.unselected,
+            "sync": event.sync,
         }
         return await bodies.evaluate(
             endpoint.body,

@@ -1,0 +1,95 @@
+"""`kubecourier sync`."""
+
+import asyncio
+import sys
+from contextlib import suppress
+
+import click
+
+from kubecourier.broker.errors import BrokerError, LogChanged
+from kubecourier.broker.members import owner
+from kubecourier.cli import arguments, jobs, terminal
+from kubecourier.cli.running import with_trigger
+from kubecourier.operations import syncs
+from kubecourier.operations.errors import OperationError
+from kubecourier.operations.store import Store, Trigger
+
+
+@click.command("sync")
+@arguments.trigger()
+@arguments.yes
+@arguments.wait
+@with_trigger
+async def command(store: Store, trigger: Trigger, yes: bool, wait: bool | None) -> None:
+    """Send each object's present state as ADDED, and then SYNCED.
+
+    The trigger needs `sync: true`. On SYNCED, its receiver can delete each row that has a lower
+    X-Courier-Sync. The request is stored in NATS, so it outlives this command.
+
+    \b
+    Examples:
+      kubecourier sync shop/inventory
+      kubecourier sync shop/inventory --yes --wait
+    """
+    syncs.require_sync(trigger)
+    target = trigger.record.target
+    to = f"the {target}" if target else "its subjects"
+    terminal.say(f"The present state of each object of {trigger} will go to {to}, and then SYNCED.")
+    await terminal.confirm("Sync?", yes)
+    sync = await syncs.start(trigger)
+    terminal.say("The request is stored, and goes on without this command.")
+    obstacle = await jobs.obstacle_to(store, trigger) if target else ""
+    if not owner(await store.members(), "bridge", trigger.ref):
+        obstacle = "no bridge is running: the sync begins once one is"
+    if obstacle:
+        terminal.warn(obstacle)
+    if not (sys.stderr.isatty() and not obstacle if wait is None else wait):
+        terminal.say(f"`kubecourier status {trigger}` shows what waits.")
+        return
+    await _wait(trigger, sync)
+    terminal.say(f"Sync {sync.number} has ended.")
+    await jobs.warn_of_letters(trigger)
+
+
+async def _wait(trigger: Trigger, sync: syncs.Sync) -> None:
+    said: set[str] = set()
+    while True:
+        with suppress(BrokerError):  # the sync outlasts an outage, so this does too
+            await _require_running(trigger, sync)
+            if await _has_ended(trigger, sync):
+                return
+            for trouble in await _troubles(trigger) - said:
+                said.add(trouble)
+                terminal.warn(f"{trouble}. See `kubecourier status {trigger}`")
+        await asyncio.sleep(jobs.POLL)
+
+
+async def _require_running(trigger: Trigger, sync: syncs.Sync) -> None:
+    syncs.require_sync(await syncs.reloaded(trigger))
+    try:
+        await sync.refresh()
+    except LogChanged as error:
+        raise OperationError(f"{error}: run `kubecourier sync {trigger}` again") from None
+
+
+async def _has_ended(trigger: Trigger, sync: syncs.Sync) -> bool:
+    if not trigger.record.target:
+        return sync.stored
+    progress = await trigger.progress()
+    if not (progress and sync.number):
+        return False
+    if progress.syncs.ended < sync.number <= progress.syncs.given_up:
+        raise OperationError(
+            f"sync {sync.number} gets no SYNCED, since some of its events were not delivered: "
+            f"run `kubecourier sync {trigger}` again"
+        )
+    return progress.syncs.ended >= sync.number
+
+
+async def _troubles(trigger: Trigger) -> set[str]:
+    report, record = await trigger.report(), (await syncs.reloaded(trigger)).record
+    found = {problem.message for problem in (record.problem, report.problem) if problem}
+    progress = await trigger.progress()
+    if progress and progress.syncs.held and any(progress.syncs.letters.values()):
+        found.add("SYNCED waits for dead letters")
+    return found

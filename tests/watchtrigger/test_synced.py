@@ -1,0 +1,121 @@
+"""When SYNCED is sent, when it never is, and the command that starts a sync."""
+
+import json
+
+import pytest
+
+import kubecourier
+from kubecourier.broker.options import NatsOptions
+from tests.harness.calls import failing
+from tests.support import eventually
+
+
+def ends(trigger):
+    return [call for call in trigger.calls(status=200) if call.type == "SYNCED"]
+
+
+def name_of(trigger):
+    return f"{trigger.objects.namespace}/{trigger.name}"
+
+
+async def watch(courier, objects, behaviour=None, **spec):
+    for name in ("good", "bad"):
+        await objects.create(name)
+    return await courier.watch(objects, kind="WatchTrigger", sync=True, behaviour=behaviour, **spec)
+
+
+async def says(cli, trigger, words):
+    async def check():
+        assert words in await cli.out("status", name_of(trigger), code=None)
+        return True
+
+    await eventually(check)
+
+
+async def test_synced_waits_for_a_failing_object_and_holds_up_no_other(courier, objects, cli):
+    trigger = await watch(courier, objects, failing("bad"))
+    await says(cli, trigger, "SYNCED waits for the earlier events of 1 object")
+    await trigger.mark()
+    assert not ends(trigger)
+    trigger.behave(None)
+    [end] = await eventually(lambda: ends(trigger))
+    assert end.json == {"sync": int(end.headers["X-Courier-Sync"]), "objects": 2}
+    assert trigger.calls("bad", status=200)
+
+
+@pytest.mark.parametrize("cure", ["retry", "edit"])
+async def test_synced_waits_for_a_dead_letter(courier, objects, cli, cure):
+    trigger = await watch(courier, objects, failing("bad", status=400))
+    await says(cli, trigger, "SYNCED waits for the dead letters of 1 object")
+    if cure == "retry":
+        await courier.relay.kill()
+        await courier.relay.start()
+    await trigger.mark()
+    assert not ends(trigger)
+    trigger.behave(None)
+    if cure == "retry":
+        await cli("dead", "retry", name_of(trigger), "--all", "--yes")
+    else:
+        await objects.edit("bad")
+    await eventually(lambda: ends(trigger))
+
+
+@pytest.mark.parametrize(("status", "command"), [(400, ["dead", "drop"]), (500, ["skip"])])
+async def test_a_discarded_state_ends_the_sync(courier, objects, cli, status, command):
+    trigger = await watch(courier, objects, failing("bad", status=status))
+    await says(cli, trigger, "SYNCED waits")
+    await cli(*command, name_of(trigger), "--all", "--yes")
+    await says(cli, trigger, "gets no SYNCED")
+    await trigger.has_waiting(0)
+    assert not ends(trigger)
+
+    trigger.behave(None)
+    output = await cli.out("sync", name_of(trigger), "--yes", "--wait")
+    [end] = ends(trigger)
+    assert f"Sync {end.json['sync']} has ended" in output
+    await cli.status(name_of(trigger), state="Delivering")
+
+
+async def test_a_refused_synced_is_a_dead_letter_that_can_be_retried(courier, objects, cli):
+    trigger = await watch(courier, objects, failing("", status=400))
+    await cli.status(name_of(trigger), deadLetters=1)
+    await cli("dead", "list", name_of(trigger))
+    trigger.behave(None)
+    await cli("dead", "retry", name_of(trigger), "--all", "--yes", "--wait")
+    assert len(ends(trigger)) == 1
+
+
+async def test_sync_is_refused_without_the_field(courier, objects, cli):
+    trigger = await courier.watch(objects, kind="WatchTrigger")
+    assert "does not have `sync: true`" in await cli.error("sync", name_of(trigger), "--yes")
+
+
+@pytest.mark.parametrize("format", ["change", "cloudevent", "chat"])
+async def test_each_format_has_a_synced(courier, objects, format):
+    target = {"function": {"name": "watch"}, "format": format}
+    trigger = await courier.watch(objects, kind="WatchTrigger", sync=True, target=target)
+    [end] = await eventually(lambda: ends(trigger))
+    counts = {"sync": int(end.headers["X-Courier-Sync"]), "objects": 0}
+    bodies = {
+        "change": {"type": "SYNCED", "object": None, "oldObject": None, "patch": [], **counts},
+        "cloudevent": counts,
+        "chat": {"text": f"{name_of(trigger)} is in sync: 0 objects"},
+    }
+    assert json.loads(end.body) == bodies[format]
+    if format == "cloudevent":
+        assert end.headers["ce-type"] == "io.kubecourier.synced"
+        assert "ce-subject" not in end.headers
+
+
+async def test_subscribe_yields_only_the_synced_of_a_whole_sync(courier, objects):
+    trigger = await watch(courier, objects)
+    await eventually(lambda: ends(trigger))
+    nats = NatsOptions(url=courier.nats.url, prefix=courier.prefix)
+
+    async def read(**start):
+        events = kubecourier.subscribe(name_of(trigger), follow=False, nats=nats, **start)
+        return [event async for event in events]
+
+    events = await read()
+    assert [event.type for event in events] == ["ADDED", "ADDED", "SYNCED"]
+    assert await read(from_sequence=events[2].sequence) == events[2:]
