@@ -16,6 +16,7 @@ COMMANDS = {
     "Operate": {
         "status": "Show what waits, what fails and why, and the next step.",
         "tail": "Print events, with what changed.",
+        "get": "Print objects as they were at some time.",
         "replay": "Send stored events again.",
         "sync": "Send each present state, and then SYNCED.",
         "dead": "Read, retry or drop dead letters.",

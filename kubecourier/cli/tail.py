@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from kubecourier.cli import arguments, terminal
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.running import until_unread, with_store
 from kubecourier.cli.terminal import safe
+from kubecourier.operations.remarks import field_manager
 from kubecourier.operations.store import Store, Trigger
 from kubecourier.operations.tailing import Tail
 from kubecourier.schemas.changes import ABSENT, Difference, changes, without_secret_values
@@ -20,13 +22,19 @@ from kubecourier.schemas.events import Event, EventType
 
 MAX_CHANGES = 20
 MAX_VALUE_LENGTH = 120
-_COLOURS = {EventType.ADDED: "green", EventType.MODIFIED: "yellow", EventType.DELETED: "red"}
+_COLOURS = {
+    EventType.ADDED: "green",
+    EventType.MODIFIED: "yellow",
+    EventType.DELETED: "red",
+    EventType.SYNCED: "blue",
+}
 
 
 @click.command("tail")
 @arguments.trigger("names", nargs=-1, metavar="[TRIGGER]...")
 @arguments.all_namespaces("Every trigger, or those of the given names in any namespace.")
 @click.option("--since", type=arguments.TIME, help="Start so long ago, or at that time.")
+@click.option("--until", type=arguments.TIME, help="End so long ago, or at that past time.")
 @click.option("--no-follow", is_flag=True, help="End with the last stored event.")
 @arguments.object_key("Only this object's events.")
 @arguments.output("text", "json", help="JSON is a line for each event, with the whole object.")
@@ -38,6 +46,7 @@ async def command(
     names: tuple[str, ...],
     everywhere: bool,
     since: float | None,
+    until: float | None,
     no_follow: bool,
     key: str | None,
     output: str,
@@ -56,6 +65,12 @@ async def command(
     """
     if not (names or everywhere or place.given):
         raise click.UsageError("name a trigger, or give -n or -A for all triggers there")
+    if until is not None:
+        if until > time.time():
+            raise click.UsageError("--until is in the future: give a past time, or leave it out")
+        if since is not None and since > until:
+            raise click.UsageError("--since is later than --until: swap them")
+        no_follow = True
     if not everywhere:
         names = tuple(map(place.qualify, names))
     known = {name for each in store.triggers().values() for name in (str(each), each.ref.name)}
@@ -75,7 +90,7 @@ async def command(
     await _explain_silence(store, list(filter(wanted, store.triggers().values())))
     printer = _Printer(show_secrets, name_triggers=everywhere or len(names) != 1)
     show = printer.as_json if output == "json" else printer.as_text
-    tail = Tail(store, wanted, show, terminal.warn, since, key or "", old=output == "text")
+    tail = Tail(store, wanted, show, terminal.warn, since, key or "", until)
     await tail.stored()
     if not no_follow:
         await until_unread(tail.follow())
@@ -98,7 +113,7 @@ class _Printer:
     show_secrets: bool
     name_triggers: bool
 
-    def as_json(self, event: Event) -> None:
+    def as_json(self, event: Event, delivery: str | None) -> None:
         line = {
             "id": event.id,
             "sequence": event.sequence,
@@ -106,20 +121,27 @@ class _Printer:
             "trigger": event.trigger,
             "type": event.type,
             "object": self._shown(event.object),
+            "manager": field_manager(event),
+            "delivery": delivery,
         }
         click.echo(terminal.as_json(line, indent=None))
 
-    def as_text(self, event: Event) -> None:
+    def as_text(self, event: Event, delivery: str | None) -> None:
         words = [
             click.style(terminal.moment(event.timestamp), dim=True),
             click.style(f"{event.type:8}", fg=_COLOURS[event.type], bold=True),
             safe(event.kind),
-            click.style(safe(event.key), bold=True),
+            click.style(safe(_subject(event)), bold=True),
         ]
         if event.unselected:
             words.append("(left the selector)")
         place = f"{event.trigger if self.name_triggers else ''}#{event.sequence}"
-        lines = [" ".join([*words, click.style(safe(place), dim=True)])]
+        words.append(click.style(safe(place), dim=True))
+        if manager := field_manager(event):
+            words.append(f"by {safe(manager)}")
+        if delivery:
+            words.append("(dead letter)" if delivery == "dead" else "(waiting)")
+        lines = [" ".join(words)]
         if event.type == EventType.MODIFIED:
             lines += [f"    {line}" for line in self._changes(event)]
         click.echo("\n".join(lines), color=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
@@ -136,6 +158,12 @@ class _Printer:
 
     def _shown(self, object: dict[str, Any]) -> dict[str, Any]:
         return object if self.show_secrets else without_secret_values(object)
+
+
+def _subject(event: Event) -> str:
+    if event.type != EventType.SYNCED:
+        return event.key
+    return f"sync {event.object['sync']}, {terminal.count(event.object['objects'], 'object')}"
 
 
 def _line(difference: Difference) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from kubecourier.broker.errors import BrokerError
 from kubecourier.operations.errors import NotStored, UnknownTrigger
 from kubecourier.operations.history import Reader, locate
+from kubecourier.operations.remarks import Undelivered
 from kubecourier.operations.store import Store, Trigger
 from kubecourier.schemas.events import Event
 
@@ -21,30 +22,32 @@ class Tail:
 
     store: Store
     wanted: Callable[[Trigger], bool]
-    show: Callable[[Event], None]
+    show: Callable[[Event, str | None], None]  # with its `Undelivered.state`, unless it is new
     warn: Callable[[str], None]
     since: float | None = None
     key: str = ""
-    old: bool = False
+    until: float | None = None  # for the stored events
     _readers: dict[str, Reader] = field(default_factory=dict)  # by the log's id
 
     async def stored(self) -> None:
         heads: list[tuple[float, int, Event]] = []
         async with AsyncExitStack() as stack:
-            streams = []
+            streams, undelivered = [], []
             for reader in await self._new_readers():
                 events = self._read(reader, (await reader.log.state()).last_seq)
+                undelivered.append(await Undelivered.read(reader.trigger, reader.log))
                 streams.append(await stack.enter_async_context(aclosing(events)))
 
             async def advance(number: int) -> None:
-                if event := await anext(streams[number], None):
+                event = await anext(streams[number], None)
+                if event and (self.until is None or event.timestamp <= self.until):
                     heapq.heappush(heads, (event.timestamp, number, event))
 
             for number in range(len(streams)):
                 await advance(number)
             while heads:
                 _, number, event = heapq.heappop(heads)
-                self.show(event)
+                self.show(event, undelivered[number].state(event))
                 await advance(number)
 
     async def follow(self) -> None:
@@ -63,7 +66,7 @@ class Tail:
     async def _follow(self, reader: Reader) -> None:
         async with aclosing(self._read(reader, None)) as events:
             async for event in events:
-                self.show(event)
+                self.show(event, None)
 
     async def _read(self, reader: Reader, until: int | None) -> AsyncGenerator[Event, None]:
         while True:
@@ -98,4 +101,4 @@ class Tail:
         except NotStored as error:
             self.warn(str(error))
             start = await locate(log)
-        return Reader(trigger, log, start, self.key, self.old, self.warn)
+        return Reader(trigger, log, start, self.key, old=True, report=self.warn)

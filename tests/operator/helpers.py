@@ -12,6 +12,7 @@ KINDS = list(TRIGGER_KINDS)
 ON_A_TRIGGER = [
     "status",
     "tail",
+    "get",
     "replay --since 1h",
     "dead list",
     "dead show --all",

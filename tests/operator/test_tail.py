@@ -61,12 +61,14 @@ async def test_tail_prints_each_event_with_what_changed(cli, watch, kind):
     requests = await trigger.delivered(1, lambda request: request.type == "DELETED")
 
     lines = await cli.lines("tail", trigger, "--no-follow")
-    assert list(lines[0]) == ["id", "sequence", "time", "trigger", "type", "object"]
+    assert list(lines[0])[:6] == ["id", "sequence", "time", "trigger", "type", "object"]
     assert [line["sequence"] for line in lines] == sorted({line["sequence"] for line in lines})
     assert lines[-1] == {
         "id": requests[0].headers["X-Courier-Event-Id"],
         "sequence": int(requests[0].headers["X-Courier-Sequence"]),
         "time": lines[-1]["time"],
+        "manager": None,
+        "delivery": lines[-1]["delivery"],
         "trigger": str(trigger),
         "type": "DELETED",
         "object": requests[0].json,
@@ -146,6 +148,9 @@ async def test_a_secrets_values_are_shown_only_if_asked(cli, watch, kube, namesp
         assert not [value for value in values if value in hidden]
         shown = await cli.out("tail", trigger, "--no-follow", "-o", output, "--show-secrets")
         assert all(value in shown for value in values)
+    for output in ("json", "yaml"):
+        assert values[1] not in await cli.out("get", trigger, "-o", output)
+        assert values[1] in await cli.out("get", trigger, "-o", output, "--show-secrets")
 
 
 @pytest.mark.parametrize("size", [0, 200_000], ids=["idle", "still writing"])

@@ -1,0 +1,75 @@
+"""`kubecourier get`."""
+
+import time
+
+import click
+import yaml
+
+from kubecourier.cli import arguments, terminal
+from kubecourier.cli.arguments import Place
+from kubecourier.cli.running import with_store
+from kubecourier.operations.errors import OperationError
+from kubecourier.operations.past import objects_at
+from kubecourier.operations.store import Store, one_object
+from kubecourier.schemas.changes import without_secret_values
+from kubecourier.schemas.events import Event
+
+
+@click.command("get")
+@arguments.trigger("name", metavar="TRIGGER")
+@click.argument("key", type=arguments.TEXT, required=False, metavar="[OBJECT]")
+@click.option("--at", type=arguments.TIME, help="So long ago, or at that time. Default: now.")
+@arguments.output("table", "json", "yaml", help="JSON and YAML have the whole objects.")
+@arguments.show_secrets
+@with_store
+async def command(
+    store: Store,
+    place: Place,
+    name: str,
+    key: str | None,
+    at: float | None,
+    output: str,
+    show_secrets: bool,
+) -> None:
+    """Print the objects as a trigger's log knew them, also those that were deleted since.
+
+    If that time is no longer stored in full, it fails and says from when it can answer.
+
+    \b
+    Examples:
+      kubecourier get shop/podwatch --at 2h
+      kubecourier get shop/podwatch web --at 2026-03-01T14:30:00Z -o yaml
+    """
+    if at is not None and at > time.time():
+        raise click.UsageError("--at is in the future: give a past time, or leave it out for now")
+    trigger = await store.find(place.qualify(name))
+    past = await objects_at(await trigger.log(), at, key or "")
+    if past.listing:
+        terminal.warn("a list may have been under way, so objects may be missing or out of date")
+    if key:
+        one_object(key, (state.key for state in past.states))
+        if not past.states:
+            raise OperationError(f"{trigger} had no object {key} then: leave it out to see all")
+    if output == "table":
+        _show_table(past.states)
+        return
+    objects = [state.object for state in past.states]
+    if not show_secrets:
+        objects = [without_secret_values(object) for object in objects]
+    document = objects[0] if key else {"apiVersion": "v1", "kind": "List", "items": objects}
+    if output == "json":
+        click.echo(terminal.as_json(document))
+    else:
+        click.echo(yaml.safe_dump(document, sort_keys=False), nl=False)
+
+
+def _show_table(states: list[Event]) -> None:
+    if not states:
+        terminal.note("The log held no objects then.")
+        return
+    rows = []
+    for state in states:
+        metadata = state.object.get("metadata", {})
+        version, created = metadata.get("resourceVersion"), metadata.get("creationTimestamp")
+        rows.append([state.key, state.kind, version, created])
+    terminal.show(terminal.table(["OBJECT", "KIND", "VERSION", "CREATED"], rows))
