@@ -7,8 +7,10 @@ import time
 
 import click
 import uvloop
+from click.core import ParameterSource
 from rich.console import Console
 
+from tests.chaos.mirror import MirrorRun
 from tests.chaos.profiles import PROFILES
 from tests.chaos.run import Options, Run
 from tests.chaos.scenarios import SCENARIOS
@@ -46,22 +48,55 @@ SECONDS_BETWEEN_LINES = 15
     help="Run the faults of that --break on the sound product. The run must pass.",
 )
 @click.option("--keep", is_flag=True, help="Keep the logs of a run that passes, too.")
-def main(seed, scenario, broken, **options):
+@click.option(
+    "--only",
+    type=click.Choice(["events", "mirror"]),
+    help="Run one phase. Default: both, but only events with --break or --scenario.",
+)
+def main(seed, scenario, broken, only, **options):
     """Write objects while faults strike, then compare the writes with what the function got.
+
+    A second phase compares a mirror's table with the API server's list. It takes only --seed.
 
     All runs on loopback. KUBECOURIER_NATS_SERVER names another nats-server to try.
     """
     seed = secrets.randbelow(10**6) if seed is None else seed
-    for name in ("events", "faults"):
-        options[name] = options[name] or getattr(PROFILES[options["profile"]], name)
-    run = Run(Options(seed, scenario=scenario or broken, broken=broken, **options))
+    if only == "mirror":
+        _refuse_options_of_events()
     click.echo(f"Seed {seed}")
+    passed = True
+    if only != "mirror":
+        for name in ("events", "faults"):
+            options[name] = options[name] or getattr(PROFILES[options["profile"]], name)
+        passed = _check_events(Options(seed, scenario=scenario or broken, broken=broken, **options))
+    if passed and only != "events" and not (scenario or broken):
+        passed = _check_mirror(seed)
+    click.secho("Passed" if passed else "FAILED", fg="green" if passed else "red")
+    sys.exit(not passed)
+
+
+def _refuse_options_of_events():
+    context = click.get_current_context()
+    for option in context.command.params:
+        given = context.get_parameter_source(option.name) != ParameterSource.DEFAULT
+        if given and option.name not in ("seed", "only"):
+            raise click.UsageError(f"{option.opts[0]} does not apply to the mirror. Leave it out.")
+
+
+def _check_events(options):
+    run = Run(options)
     try:
         uvloop.run(_perform(run))
     finally:
         click.echo(run.report() if run.phase == "done" else f"Cut short. Logs: {run.folder}")
-    click.secho("Passed" if run.passed else "FAILED", fg="green" if run.passed else "red")
-    sys.exit(not run.passed)
+    return run.passed
+
+
+def _check_mirror(seed):
+    run = MirrorRun(seed, click.echo)
+    uvloop.run(run.perform())
+    click.echo(run.report())
+    return not run.failures
 
 
 async def _perform(run):
