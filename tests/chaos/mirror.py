@@ -216,7 +216,7 @@ class MirrorRun:
 
         async def settled():
             [status] = (await self.cli.json("status", TRIGGER, code=None))["triggers"]
-            assert (status["waiting"], status["replays"]) == (0, []), status
+            assert (status["backlog"], status["replays"]) == (0, []), status
             wrong = list(differences(self.table.versions(), listed))
             assert not wrong, "\n".join(wrong)
             return True

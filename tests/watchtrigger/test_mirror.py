@@ -86,7 +86,7 @@ async def test_a_sync_mends_a_table_that_was_restored_from_a_backup(
     await kube.delete(deployment(namespace, "cart"))
     await kube.create(deployment(namespace, "search"))
     await mirror.holds(web=3, search=1)
-    await cli.status(f"{trusted}/mirror", waiting=0)
+    await cli.status(f"{trusted}/mirror", backlog=0)
 
     await mirror.stop()
     shutil.copy(backup, mirror.file)
