@@ -43,10 +43,14 @@ class Table:
         self.db, self.chance, self.apply = db, chance, example["apply"]
         self.db.execute(example["TABLE"])
         self.requests = []
+        self.mistakes = []
 
     def receive(self, request):
         accepted = self.chance.random() >= REFUSED_SHARE
         headers, is_end = request.headers, request.type == "SYNCED"
+        if is_end == ("metadata" in request.json):
+            self.mistakes.append(f"A request of type {request.type} had the wrong kind of body")
+            return 400
         self.requests.append(
             Taken(
                 request.type,
@@ -85,7 +89,7 @@ class MirrorRun:
                 await self._rounds()
             except AssertionError as error:
                 self.failures.append(str(error))
-            self.failures += early_syncs(self.table.requests)
+            self.failures += [*self.table.mistakes, *early_syncs(self.table.requests)]
             for service in self.courier.services:
                 self.failures += logs.unexpected_lines(service.log_text())
                 if not service.alive:
@@ -131,12 +135,11 @@ class MirrorRun:
         await self._compare()
         disasters = [self.roll_back, self.recreate_trigger, self.wipe_store]
         self.chance.shuffle(disasters)
+        kills = [self.kill_bridge, self.kill_relay]
+        rounds = [[self.replay, disaster, self.chance.choice(kills)] for disaster in disasters]
         # The last round has no disaster, so no sync mends what a replay or a kill gets wrong.
-        for disaster in [*disasters, self.replay]:
-            kill = self.chance.choice([self.kill_bridge, self.kill_relay])
-            faults = [self.replay, disaster, kill]
-            if disaster == self.replay:
-                faults = [self.replay, self.kill_bridge, self.replay, self.kill_relay]
+        rounds.append([self.replay, self.kill_bridge, self.replay, self.kill_relay])
+        for faults in rounds:
             self.say("Mirror: " + ", ".join(each.__name__.replace("_", " ") for each in faults))
             self.backup = self.table.db.serialize()
             await self._strike_while_writing(faults)
