@@ -1,12 +1,14 @@
 """When SYNCED is sent, when it never is, and the command that starts a sync."""
 
 import json
+from contextlib import aclosing
 
 import pytest
 
 import kubecourier
 from kubecourier.broker.options import NatsOptions
-from tests.harness.calls import failing
+from kubecourier.sandbox.router import function_path
+from tests.harness.calls import Gate, failing
 from tests.support import eventually
 
 
@@ -76,6 +78,43 @@ async def test_a_discarded_state_ends_the_sync(courier, objects, cli, status, co
     await cli.status(name_of(trigger), state="Delivering")
 
 
+async def test_a_state_that_nats_has_lost_ends_the_sync(courier, objects, cli):
+    trigger = await watch(courier, objects)
+    await eventually(lambda: ends(trigger))
+    await cli("pause", name_of(trigger))
+    await trigger.shows("Paused", "Delivering")
+    await cli("sync", name_of(trigger), "--yes")
+    await trigger.has_waiting(3)
+    await courier.relay.kill()
+    log = await trigger.log()
+    async with aclosing(log.scan(1, (await log.state()).last_seq)) as records:
+        states = [each.seq async for each in records if getattr(each, "key", "")]
+    await log.stream.remove_before(states[-1])
+    await cli("resume", name_of(trigger))
+    await courier.relay.start()
+    await says(cli, trigger, "gets no SYNCED")
+    await trigger.has_waiting(0)
+    assert len(ends(trigger)) == 1
+    await cli("sync", name_of(trigger), "--yes", "--wait")
+    assert len(ends(trigger)) == 2
+
+
+async def test_latest_only_keeps_each_state_of_a_sync(courier, objects, cli):
+    gate = Gate(when=lambda request: request.name == "bad")
+    trigger = await watch(courier, objects, gate, delivery={"latestOnly": True})
+    await gate.reached()
+    await objects.edit("bad")
+    await trigger.has_waiting(3)
+    await cli("sync", name_of(trigger), "--yes")
+    await trigger.called("good", 2)
+    await objects.edit("bad", times=2)
+    await trigger.mark()
+    gate.open()
+    await trigger.has_waiting(0)
+    assert [call.type for call in trigger.calls("bad")] == ["ADDED", "MODIFIED"] * 2
+    assert len(ends(trigger)) == 2
+
+
 async def test_a_refused_synced_is_a_dead_letter_that_can_be_retried(courier, objects, cli):
     trigger = await watch(courier, objects, failing("", status=400))
     await cli.status(name_of(trigger), deadLetters=1)
@@ -107,6 +146,19 @@ async def test_each_format_has_a_synced(courier, objects, format):
         assert "ce-subject" not in end.headers
 
 
+async def test_an_endpoints_body_sees_synced(courier, objects):
+    path = function_path(objects.namespace, "watch")
+    body = "{'what': dyn(type), 'number': dyn(event.sync), 'counts': dyn(object)}"
+    endpoint = {"url": courier.router.url + path, "namespaces": ["*"], "body": body}
+    courier.write_endpoints({"mirror": endpoint})
+    target = {"endpoint": "mirror"}
+    trigger = await courier.watch(objects, kind="WatchTrigger", sync=True, target=target)
+    [end] = await eventually(lambda: ends(trigger))
+    number = int(end.headers["X-Courier-Sync"])
+    counts = {"sync": number, "objects": 0}
+    assert end.json == {"what": "SYNCED", "number": number, "counts": counts}
+
+
 async def test_subscribe_yields_only_the_synced_of_a_whole_sync(courier, objects):
     trigger = await watch(courier, objects)
     await eventually(lambda: ends(trigger))
@@ -119,3 +171,6 @@ async def test_subscribe_yields_only_the_synced_of_a_whole_sync(courier, objects
     events = await read()
     assert [event.type for event in events] == ["ADDED", "ADDED", "SYNCED"]
     assert await read(from_sequence=events[2].sequence) == events[2:]
+    await (await trigger.log()).stream.remove_before(events[1].sequence)
+    with pytest.warns(UserWarning, match="SYNCED is left out"):
+        assert await read() == events[1:2]
