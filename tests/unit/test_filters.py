@@ -3,10 +3,10 @@ import json
 import pytest
 
 from kubecourier.bridge.filters import Filters
-from kubecourier.schemas.events import CHANGE_TYPES, EventType
+from kubecourier.schemas.events import CHANGE_TYPES
 from kubecourier.schemas.triggers import Filter
 
-ADDED, MODIFIED, DELETED = EventType
+ADDED, MODIFIED, DELETED = CHANGE_TYPES
 
 
 def filters(**fields):

@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 
 from kubecourier.cel.expressions import Expression, ExpressionError
 from kubecourier.relay.targets import chat, formats
-from kubecourier.schemas.events import Event, EventType
+from kubecourier.schemas.events import CHANGE_TYPES, Event
 
-ADDED, MODIFIED, DELETED = EventType
+ADDED, MODIFIED, DELETED = CHANGE_TYPES
 
 
 def event(new, old=None, type=MODIFIED, **fields):

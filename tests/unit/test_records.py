@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubecourier.schemas import records
-from kubecourier.schemas.events import EventType
+from kubecourier.schemas.events import CHANGE_TYPES
 from kubecourier.schemas.index import Index
 from kubecourier.schemas.records import (
     NOTE_OVERHEAD,
@@ -38,7 +38,7 @@ def objects(keys, texts):
     fields = {"key": keys, "resume": texts}
     stored = fields | {"kind": texts, "uid": texts, "version": texts, "size": st.integers(0, 9999)}
     return st.one_of(
-        st.builds(Change, type=st.sampled_from(EventType), **stored),
+        st.builds(Change, type=st.sampled_from(CHANGE_TYPES), **stored),
         st.builds(State, parts=st.sampled_from([None, Span(1, 2)]), **stored),
         st.builds(Forgotten, **fields),
     )

@@ -11,10 +11,10 @@ from kubecourier.relay.scheduling.lanes import MAX_LANES, Item, Lanes, Policy, S
 from kubecourier.relay.scheduling.outcomes import TAKEN, Answer, Outcome
 from kubecourier.relay.scheduling.throttle import Throttle
 from kubecourier.relay.targets.answers import judge
-from kubecourier.schemas.events import EventType
+from kubecourier.schemas.events import CHANGE_TYPES
 from kubecourier.schemas.state import Cursor
 
-ADDED, MODIFIED, DELETED = EventType
+ADDED, MODIFIED, DELETED = CHANGE_TYPES
 FAILED, UNAVAILABLE = Answer(Outcome.FAILED), Answer(Outcome.UNAVAILABLE)
 
 

@@ -7,7 +7,6 @@ import pytest
 
 import kubecourier
 from kubecourier.broker.options import NatsOptions
-from kubecourier.sandbox.router import function_path
 from tests.harness.calls import Gate, failing
 from tests.support import eventually
 
@@ -147,13 +146,13 @@ async def test_each_format_has_a_synced(courier, objects, format):
 
 
 async def test_an_endpoints_body_sees_synced(courier, objects):
-    path = function_path(objects.namespace, "watch")
+    path = f"/{objects.namespace}"
     body = "{'what': dyn(type), 'number': dyn(event.sync), 'counts': dyn(object)}"
-    endpoint = {"url": courier.router.url + path, "namespaces": ["*"], "body": body}
+    endpoint = {"url": courier.receiver.url + path, "namespaces": ["*"], "body": body}
     courier.write_endpoints({"mirror": endpoint})
     target = {"endpoint": "mirror"}
-    trigger = await courier.watch(objects, kind="WatchTrigger", sync=True, target=target)
-    [end] = await eventually(lambda: ends(trigger))
+    await courier.watch(objects, kind="WatchTrigger", sync=True, target=target)
+    [end] = await courier.receiver.wait_for(1, path=path)
     number = int(end.headers["X-Courier-Sync"])
     counts = {"sync": number, "objects": 0}
     assert end.json == {"what": "SYNCED", "number": number, "counts": counts}
