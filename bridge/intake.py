@@ -106,6 +106,7 @@ class Intake:
                     if old:
                         with self._unless_unreadable():
                             await self._finish_old_scope(old, source, observation.version)
+                            self._old_scope_failures = 0
                         old = None
                     if selection and selection.is_ahead_of(observation.version):
                         return
@@ -211,8 +212,9 @@ class Intake:
             until = await old.source.present_version()  # their versions cannot be compared
         existence = Existence(old.source)
         # Only a short watch that brings nothing shows that a quiet scope has been read to its end.
-        while self._index.resume != until:
-            before = self._index.resume
+        reached = self._index.resume  # which changes in unselected namespaces would not move
+        while reached != until:
+            before = reached
             async with aclosing(old.source.watch(before, 1, trusted=True)) as batches:
                 async for batch in batches:
                     changes = [seen for seen in batch if seen.type != BOOKMARK]
@@ -222,7 +224,8 @@ class Intake:
                     await self._recorder.catch_up()
                     if len(due) < len(changes):
                         return
-            if self._index.resume == before:
+                    reached = due[-1].resume if due else reached
+            if reached == before:
                 return
 
     @contextmanager

@@ -39,7 +39,7 @@ class Selection:
         self._namespaces = Source(objects.api, NAMESPACES, "", labels)
         self._recorder = recorder
         self._diff = diff
-        self._strays_sought = False
+        self._strays: set[str] | None = None  # sought once, since that reads the whole index
         self._last_listed = ""  # the version of the last namespace's list
 
     async def follow(self, reflectors: Reflectors, changed: Callable[[], None]) -> None:
@@ -84,19 +84,20 @@ class Selection:
 
     async def remove_leavers(self) -> None:
         recorder, diff = self._recorder, self._diff
-        leavers = recorder.index.namespaces.keys() - self.names
-        if not self._strays_sought:
-            leavers |= diff.strays() - self.names
-            self._strays_sought = True
-        for name in sorted(leavers):
+        if self._strays is None:
+            self._strays = diff.strays()
+        for name in sorted((recorder.index.namespaces.keys() | self._strays) - self.names):
             living = await self._objects.identities(name)
             await recorder.record(diff, [Selected(name, None)])
             await recorder.record(diff, diff.left({key: it.uid for key, it in living.items()}))
+            self._strays.discard(name)
         await recorder.flush()
 
     async def add_entrants(self) -> None:
         recorder, diff = self._recorder, self._diff
         for name in sorted(self.names - recorder.index.namespaces.keys()):
+            if name not in self.names:  # it has left again while others were listed
+                continue
             source, after = replace(self._objects, namespace=name), None
             while True:
                 page = await source.page(after)

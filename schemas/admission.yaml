@@ -102,11 +102,6 @@ spec:
       messageExpression: >-
         request.userInfo.username + ' may not list and watch ' + params.metadata.name +
         ' cluster-wide, so may not create or change a WatchTrigger on them: ask for both rights'
-    - expression: >-
-        !has(object.spec.namespaceSelector) || ['list', 'watch'].all(verb,
-          authorizer.group('').resource('namespaces').check(verb).allowed())
-      reason: Forbidden
-      message: you must be allowed to list and watch Namespaces to use namespaceSelector
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
