@@ -47,6 +47,11 @@ async def command(store: Store, trigger: Trigger, yes: bool, wait: bool | None) 
         terminal.say(f"`kubecourier status {trigger}` shows what waits.")
         return
     await _wait(trigger, sync)
+    if await syncs.was_refused(trigger, sync):
+        raise OperationError(
+            f"the {target} refused SYNCED, so it has removed no row: see "
+            f"`kubecourier dead list {trigger}`, mend the cause, and sync again"
+        )
     terminal.say(f"Sync {sync.number} has ended.")
     await jobs.warn_of_letters(trigger)
 

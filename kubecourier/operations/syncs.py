@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from kubecourier.broker.buckets import Tables
+from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
 from kubecourier.operations.diagnosis import Finding
 from kubecourier.operations.errors import OperationError
@@ -62,6 +63,15 @@ async def start(trigger: Trigger) -> Sync:
     sync = Sync(log, (await log.state()).last_seq, {"", (await trigger.control()).sync})
     await trigger.ask(lambda control: replace(control, sync=request))
     return sync
+
+
+async def was_refused(trigger: Trigger, sync: Sync) -> bool:
+    """Whether its SYNCED is a dead letter."""
+    async with aclosing(Letters(trigger.broker, trigger.ref.uid).scan()) as letters:
+        async for letter in letters:
+            if letter.event.type is EventType.SYNCED and letter.event.sync == sync.number:
+                return True
+    return False
 
 
 async def reloaded(trigger: Trigger) -> Trigger:

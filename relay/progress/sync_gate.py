@@ -52,6 +52,9 @@ class SyncGate:
             if not lanes.unfinished_before(seq):
                 if not self.ledger.owed(synced):
                     break
+                if self.ledger.state.newest > synced.sync:  # whose SYNCED does all that this would
+                    self.ledger.give_up(synced.sync)
+                    break
                 if clock.now() >= check_at:
                     await retrying(broker, lambda: self._check_letters(synced))
                     check_at = clock.now() + RECHECK

@@ -19,7 +19,7 @@ MAX_LETTERS = 1000
 
 class Ledger:
     def __init__(self, state: Syncs, changed: Callable[[], None], warn: Callable[[], None]) -> None:
-        """`warn` is called for each sync that is given up."""
+        """`warn` is called when the newest sync is given up."""
         self.state = state
         self._changed = changed
         self._warn = warn
@@ -72,7 +72,8 @@ class Ledger:
         if number > self.state.closed:
             self._update(given_up=number)
             self._forget_closed()
-            self._warn()
+            if number >= self.state.newest:
+                self._warn()
 
     def _end(self, number: int) -> None:
         self._update(ended=max(number, self.state.ended))

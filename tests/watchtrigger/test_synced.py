@@ -44,7 +44,7 @@ async def test_synced_waits_for_a_failing_object_and_holds_up_no_other(courier, 
     assert trigger.calls("bad", status=200)
 
 
-@pytest.mark.parametrize("cure", ["retry", "edit"])
+@pytest.mark.parametrize("cure", ["retry", "edit", "deselect"])
 async def test_synced_waits_for_a_dead_letter(courier, objects, cli, cure):
     trigger = await watch(courier, objects, failing("bad", status=400))
     await says(cli, trigger, "SYNCED waits for the dead letters of 1 object")
@@ -56,8 +56,12 @@ async def test_synced_waits_for_a_dead_letter(courier, objects, cli, cure):
     trigger.behave(None)
     if cure == "retry":
         await cli("dead", "retry", name_of(trigger), "--all", "--yes")
-    else:
+    elif cure == "edit":
         await objects.edit("bad")
+    else:
+        await courier.kube.patch(
+            trigger.manifest, {"spec": {"fieldSelector": "metadata.name!=bad"}}
+        )
     await eventually(lambda: ends(trigger))
 
 
@@ -121,6 +125,11 @@ async def test_a_refused_synced_is_a_dead_letter_that_can_be_retried(courier, ob
     trigger.behave(None)
     await cli("dead", "retry", name_of(trigger), "--all", "--yes", "--wait")
     assert len(ends(trigger)) == 1
+
+    trigger.behave(failing("", status=400))
+    assert (
+        "refused SYNCED" in (await cli("sync", name_of(trigger), "--yes", "--wait", code=1)).stderr
+    )
 
 
 async def test_sync_is_refused_without_the_field(courier, objects, cli):
