@@ -97,7 +97,7 @@ class Courier:
         old = config.spec.sends_old_object or bool(endpoint and endpoint.body)
         event = await retrying(self._broker, lambda: reader.event(send.seq, cached, old=old))
         if event is None or sender is None:
-            reader.note_removed(1)
+            reader.note_missing(send.seq)
             return Ended()
         if send.doomed:
             return await self.give_up(event, send, send.doomed, function)

@@ -28,11 +28,11 @@ from kubecourier.relay.courier import Answered, CoolingDown, Courier, Ended, Res
 from kubecourier.relay.metrics import Meters
 from kubecourier.relay.progress.committer import GROUP, Committer
 from kubecourier.relay.progress.dead_letters import DeadLetters
-from kubecourier.relay.progress.jobs import reader_of
 from kubecourier.relay.progress.lease import Lease
 from kubecourier.relay.progress.losses import Losses
 from kubecourier.relay.progress.readers import Reader
 from kubecourier.relay.progress.retrying import retrying
+from kubecourier.relay.progress.settling import JobReader
 from kubecourier.relay.progress.sync_gate import LiveReader, SyncGate
 from kubecourier.relay.scheduling.cooldowns import Cooldowns
 from kubecourier.relay.scheduling.lanes import Lanes, Send
@@ -212,7 +212,7 @@ class Dispatcher:
                     self._meters.delivered.inc()
                     if feed.track.job is None:
                         self._meters.latency.observe(max(0, time.time() - event.timestamp))
-                    lanes.finish(send)
+                    lanes.finish(send, keep=feed.reader.needs_another_request(send.seq))
                     if send.retrying:  # the target seems to be back
                         lanes.hasten(now, only=Outcome.UNAVAILABLE)
                 elif lanes.exhausted(send, answer, now):
@@ -230,7 +230,8 @@ class Dispatcher:
             case Ended(failing, buried):
                 if buried and not feed.track.job:
                     self._gate.ledger.buried(buried)
-                lanes.finish(send, failing=failing)
+                keep = feed.reader.needs_another_request(send.seq)
+                lanes.finish(send, failing=failing, keep=keep)
         queue.busy.remove(send.key)
 
     def _configure(self, config: DeliveryConfig, now: float) -> None:
@@ -326,7 +327,7 @@ class Dispatcher:
     def _open(self, id: str | None, job: Job | None, cursor: Cursor) -> None:
         policy = self.config.replay_policy if job else self.config.policy
         if job:
-            reader = reader_of(job, self._log, cursor)
+            reader: Reader = JobReader(self._log, cursor, job)
         else:
             reader = LiveReader(
                 self._log, cursor, self._losses, self._gate, look_ahead=policy.latest_only

@@ -10,6 +10,7 @@ from kubecourier.schemas.events import Event, EventType
 from kubecourier.schemas.losses import Loss
 from kubecourier.schemas.records import Position
 from kubecourier.schemas.triggers import Ref, Spec, Target
+from kubecourier.schemas.versions import FIRST_FORMAT
 
 MAX_JOBS = 8
 
@@ -49,6 +50,15 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     types: tuple[EventType, ...] = ()  # only these; empty: all
     function: str = ""  # instead of the trigger's target
     total: int = 0  # how many events it was found to cover
+    whole: bool = False  # it leaves out no type, and ran to the log's end when it was asked for
+    # The rest is since format 2.
+    settle: bool = False  # end each object on its newest event, although the job is not whole
+    previous: str = ""  # the uid of the deleted trigger whose log or dead letters are read
+    undelivered: bool = False  # only the events that this deleted trigger left waiting
+
+    @property
+    def settles(self) -> bool:
+        return self.whole or self.settle or self.source == "current"
 
 
 class Control(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -60,6 +70,11 @@ class Control(Struct, frozen=True, kw_only=True, omit_defaults=True):
     bury: tuple[int, ...] = ()  # these failing events become dead letters
     discard: int = 0  # waiting events up to this sequence are dropped
     sync: str = ""  # the id of the latest request for a sync. The bridge starts one for a new id
+
+    @property
+    def format(self) -> int:
+        """The oldest in which no job would be misread."""
+        return 2 if any(job.settle or job.previous for job in self.jobs) else FIRST_FORMAT
 
 
 class Hole(Struct, frozen=True, array_like=True, gc=False):

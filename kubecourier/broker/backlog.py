@@ -1,14 +1,38 @@
 """How much of a log still waits for delivery."""
 
+from typing import Self
+
 from msgspec import Struct
 
 from kubecourier.broker.log import Log
+from kubecourier.schemas.records import Change, Stored
 from kubecourier.schemas.state import Cursor, Progress
 
 
 class Backlog(Struct, frozen=True):
     events: int = 0
     oldest: float | None = None  # when the oldest of them was stored
+
+
+class Unfinished(Struct, frozen=True):
+    """Tells which events a cursor has not finished."""
+
+    position: int
+    holes: dict[str, int]  # by object
+
+    @classmethod
+    async def find(cls, log: Log, cursor: Cursor) -> Self:
+        holes = {}
+        for hole in cursor.holes:
+            record, _ = await log.get(hole.seq) or (None, b"")
+            if isinstance(record, Stored):
+                holes[record.key] = hole.seq
+        return cls(cursor.position.seq, holes)
+
+    def includes(self, record: Stored) -> bool:
+        if not isinstance(record, Change) or record.untargeted:
+            return False
+        return record.seq >= self.holes.get(record.key, self.position + 1)
 
 
 def live_cursor(log: Log, progress: Progress | None) -> Cursor:

@@ -168,6 +168,9 @@ def all_namespaces(help: str) -> Decorator:
 
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be sent, and send nothing.")
+previous = click.option(
+    "--previous", is_flag=True, help="Use what the deleted trigger that last had this name stored."
+)
 show_secrets = click.option("--show-secrets", is_flag=True, help="Show the values of Secrets.")
 wait = click.option(
     "--wait/--no-wait",

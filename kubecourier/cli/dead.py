@@ -39,8 +39,11 @@ def command() -> None:
 @arguments.trigger()
 @arguments.output("table", "json")
 @arguments.show_secrets
+@arguments.previous
 @with_trigger
-async def list_letters(store: Store, trigger: Trigger, output: str, show_secrets: bool) -> None:
+async def list_letters(
+    store: Store, trigger: Trigger, output: str, show_secrets: bool, previous: bool
+) -> None:
     """List a trigger's dead letters, oldest first.
 
     \b
@@ -48,6 +51,7 @@ async def list_letters(store: Store, trigger: Trigger, output: str, show_secrets
       kubecourier dead list shop/podwatch
       kubecourier dead list shop/podwatch -o json | jq -r '.[] | select(.status == 422).id'
     """
+    trigger = store.previous(trigger) if previous else trigger
     found = await _load(trigger, show_secrets)
     if output == "json":
         click.echo(terminal.as_json([_summary(letter) for letter in found]))
@@ -76,6 +80,7 @@ async def list_letters(store: Store, trigger: Trigger, output: str, show_secrets
 @_all
 @arguments.output("text", "json", help="JSON is a line for each dead letter.")
 @arguments.show_secrets
+@arguments.previous
 @with_trigger
 async def show(
     store: Store,
@@ -84,6 +89,7 @@ async def show(
     every: bool,
     output: str,
     show_secrets: bool,
+    previous: bool,
 ) -> None:
     """Show dead letters with their objects, and how the last answer began.
 
@@ -92,6 +98,7 @@ async def show(
       kubecourier dead show shop/podwatch 3f9a1c2e77b0-412
     """
     _require_choice(ids, every)
+    trigger = store.previous(trigger) if previous else trigger
     for letter in letters.choose(trigger, await _load(trigger, show_secrets), ids):
         event = await trigger.letters.event(letter)
         if event is None:
@@ -126,6 +133,7 @@ async def show(
 @arguments.dry_run
 @arguments.yes
 @arguments.wait
+@arguments.previous
 @with_trigger
 async def retry(
     store: Store,
@@ -136,6 +144,7 @@ async def retry(
     dry_run: bool,
     yes: bool,
     wait: bool | None,
+    previous: bool,
 ) -> None:
     """Have the relay send dead letters again, with their ids and X-Courier-Replay.
 
@@ -148,8 +157,11 @@ async def retry(
       kubecourier dead retry shop/podwatch 3f9a1c2e77b0-412 --superseded --yes
     """
     _require_choice(ids, every)
+    source = store.previous(trigger) if previous else None
     with terminal.progress("Looking for newer events") as advance:
-        plan = await letters.plan_retry(trigger, ids, superseded=superseded, advance=advance)
+        plan = await letters.plan_retry(
+            trigger, ids, superseded=superseded, advance=advance, previous=source
+        )
     for number, why in (
         (plan.superseded, "superseded by a newer delivered event (--superseded sends these too)"),
         (plan.running, "being retried already"),
@@ -172,9 +184,10 @@ async def retry(
 @_ids
 @_all
 @arguments.yes
+@arguments.previous
 @with_trigger
 async def drop(
-    store: Store, trigger: Trigger, ids: tuple[str, ...], every: bool, yes: bool
+    store: Store, trigger: Trigger, ids: tuple[str, ...], every: bool, yes: bool, previous: bool
 ) -> None:
     """Delete dead letters for good.
 
@@ -183,6 +196,7 @@ async def drop(
       kubecourier dead drop shop/podwatch --all
     """
     _require_choice(ids, every)
+    trigger = store.previous(trigger) if previous else trigger
     chosen = letters.choose(trigger, await letters.load(trigger), ids)
     if not chosen:
         terminal.say(f"{trigger} has no dead letters.")

@@ -29,6 +29,11 @@ def _function(text: str) -> str:
     help="From this X-Courier-Sequence, inclusive.",
 )
 @click.option("--current", is_flag=True, help="Send each live object's present state, as ADDED.")
+@arguments.previous
+@click.option("--undelivered", is_flag=True, help="With --previous: what it left waiting.")
+@click.option(
+    "--settle", is_flag=True, help="With --until or --type: end each object on its newest event."
+)
 @arguments.object_key("Only this object.")
 @arguments.event_types("--type", "types", "Only events of this type")
 @click.option(
@@ -49,6 +54,9 @@ async def command(
     until: float | None,
     sequence: int | None,
     current: bool,
+    previous: bool,
+    undelivered: bool,
+    settle: bool,
     key: str | None,
     types: tuple[EventType, ...],
     function: str | None,
@@ -62,19 +70,29 @@ async def command(
 
     They keep their ids and each object's order, and carry X-Courier-Replay. Live events go on
     beside them. A replay is stored in NATS, so it outlives this command and the relay.
+    Unless --until or --type is given, it ends each object on its newest event.
 
     \b
     Examples:
       kubecourier replay shop/podwatch --since 1h
       kubecourier replay shop/podwatch --since 2026-03-01T14:00Z --until 2026-03-01T15:00Z
       kubecourier replay shop/podwatch --current --function rebuild-index --yes
+      kubecourier replay shop/podwatch --previous --undelivered
       kubecourier replay shop/podwatch --cancel
     """
-    if [since is not None, sequence is not None, current, cancel].count(True) != 1:
-        raise click.UsageError("give one of --since, --from-sequence, --current and --cancel")
-    if (current or cancel) and (until is not None or types):
+    if [since is not None, sequence is not None, current, undelivered, cancel].count(True) != 1:
+        raise click.UsageError(
+            "give one of --since, --from-sequence, --current, --undelivered and --cancel"
+        )
+    if (current or undelivered or cancel) and (until is not None or types):
         raise click.UsageError("--until and --type go with --since or --from-sequence")
-    if (cancel and (key or function or dry_run)) or (id and not cancel):
+    if settle and until is None and not types:
+        raise click.UsageError("--settle goes with --until or --type: other replays always settle")
+    if current and previous:
+        raise click.UsageError("a deleted trigger knows no present state: leave out --previous")
+    if undelivered and not previous:
+        raise click.UsageError("--undelivered goes with --previous: a live trigger sends its own")
+    if (cancel and (key or function or dry_run or previous)) or (id and not cancel):
         raise click.UsageError("--cancel takes only --id, which goes with nothing else")
     if since is not None and until is not None and until < since:
         raise click.UsageError("--until lies before --since: swap them")
@@ -83,6 +101,7 @@ async def command(
         return
 
     key, function = key or "", function or ""
+    source = store.previous(trigger) if previous else None
     with terminal.progress("Counting") as advance:
         if current:
             plan = await replays.plan_current(trigger, key=key, function=function)
@@ -95,6 +114,9 @@ async def command(
                 key=key,
                 types=types,
                 function=function,
+                settle=settle,
+                previous=source,
+                undelivered=undelivered,
                 advance=advance,
             )
     if plan.gone:
@@ -105,6 +127,8 @@ async def command(
     terminal.say(
         f"{_extent(plan)} {'would' if dry_run else 'will'} go to {_to(trigger, function)}."
     )
+    if plan.outdated:
+        terminal.say(_outdated(plan))
     if not dry_run:
         await terminal.confirm("Replay?", yes)
         await jobs.start(store, trigger, plan.job, wait)
@@ -123,6 +147,13 @@ def _extent(plan: replays.Plan) -> str:
     if job.source == "current":
         return f"The present state of {objects}"
     return f"{count(job.total, 'event')} of {objects} (sequences {job.first} to {job.last})"
+
+
+def _outdated(plan: replays.Plan) -> str:
+    objects = count(plan.outdated, "object")
+    if plan.job.settles:
+        return f"The newest event of {objects} follows, so that none is left in an older state."
+    return f"This leaves {objects} in an older state. --settle ends each on its newest event."
 
 
 def _to(trigger: Trigger, function: str) -> str:

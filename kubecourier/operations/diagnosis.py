@@ -162,7 +162,15 @@ def of_unreadable(what: str, error: BrokerError) -> Finding:
 
 def of_earlier(record: TriggerRecord) -> Finding:
     cause = f"an earlier trigger of this name was deleted{_undelivered(record)}"
-    return Finding(DELETED, cause, "To keep a trigger's backlog, edit it instead of deleting it.")
+    steps = []
+    if record.left_waiting:
+        steps.append(
+            f"`kubecourier replay {record.ref} --previous --undelivered` sends its events, "
+            "unless you have done so."
+        )
+    if record.left_letters:
+        steps.append(f"`kubecourier dead list {record.ref} --previous` shows its dead letters.")
+    return Finding(DELETED, cause, " ".join(steps))
 
 
 def _undelivered(record: TriggerRecord) -> str:

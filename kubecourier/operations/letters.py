@@ -44,14 +44,22 @@ def choose(trigger: Trigger, letters: Sequence[Letter], ids: Collection[str]) ->
 
 
 async def plan_retry(
-    trigger: Trigger, ids: Collection[str], *, superseded: bool, advance: Advance
+    trigger: Trigger,
+    ids: Collection[str],
+    *,
+    superseded: bool,
+    advance: Advance,
+    previous: Trigger | None = None,
 ) -> Retry:
+    """With `previous`, send that deleted trigger's letters to the target of `trigger`."""
     trigger.require_live()
-    letters = await load(trigger)
-    chosen = choose(trigger, letters, ids)
-    taken = [span for job in (await trigger.control()).jobs for span in job.letters]
+    source, previous_uid = previous or trigger, previous.ref.uid if previous else ""
+    letters = await load(source)
+    chosen = choose(source, letters, ids)
+    jobs = [job for job in (await trigger.control()).jobs if job.previous == previous_uid]
+    taken = [span for job in jobs for span in job.letters]
     free = {c.number for c in chosen if not any(a <= c.number <= b for a, b in taken)}
-    stale = set() if superseded or not free else await _superseded(trigger, letters, advance)
+    stale = set() if superseded or not free else await _superseded(source, letters, advance)
     wanted = free - stale
 
     # A job has one target, and the trigger's own comes first.
@@ -65,10 +73,12 @@ async def plan_retry(
         id=replays.new_id(),
         created=time.time(),
         source="letters",
-        log=trigger.record.log,
+        log=source.record.log,
         letters=tuple((run[0], run[-1]) for run in runs),
         function=function,
         total=sum(map(len, runs)),
+        settle=bool(previous) or replays.syncs(trigger),
+        previous=previous_uid,
     )
     return Retry(job, len(free & stale), len(chosen) - len(free), len(wanted) - job.total)
 

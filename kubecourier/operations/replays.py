@@ -9,12 +9,13 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from kubecourier.broker.backlog import Unfinished
 from kubecourier.broker.log import Log
 from kubecourier.operations.errors import NotStored, OperationError
 from kubecourier.operations.history import locate
 from kubecourier.operations.store import Trigger, names_object, one_object
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.records import Change, Record
+from kubecourier.schemas.records import Change, Record, State
 from kubecourier.schemas.state import MAX_JOBS, Control, Job
 
 # Hears how much of how much is done.
@@ -26,6 +27,7 @@ class Plan:
     job: Job
     objects: int
     gone: str = ""  # says which part of the range is no longer stored
+    outdated: int = 0  # how many of the objects have a newer event than the last that it sends
 
 
 def new_id() -> str:
@@ -41,6 +43,11 @@ def require_target(trigger: Trigger, function: str = "") -> None:
         )
 
 
+def syncs(trigger: Trigger) -> bool:
+    """Such a trigger's jobs always settle, or they could bring back a deleted object's row."""
+    return bool(trigger.record.spec and trigger.record.spec.sync)
+
+
 async def plan_events(
     trigger: Trigger,
     *,
@@ -50,30 +57,45 @@ async def plan_events(
     key: str = "",
     types: tuple[EventType, ...] = (),
     function: str = "",
+    settle: bool = False,
+    previous: Trigger | None = None,
+    undelivered: bool = False,
     advance: Advance = lambda done, total: None,
 ) -> Plan:
     """Count the stored events of a range, and return the job that would send them."""
     require_target(trigger, function)
-    log, gone = await trigger.log(), ""
+    source = previous or trigger
+    log, gone, only = await source.log(), "", None
+    if undelivered:
+        cursor = await source.cursor(log)
+        only = await Unfinished.find(log, cursor)
+        sequence = max(cursor.floor, (await log.state()).first_seq)
     try:
         start = await locate(log, since=since, sequence=sequence)
     except NotStored as error:
         if error.next_sequence is None:
             raise
         start, gone = error.next_sequence, str(error)
-    end = (await log.state()).last_seq
+    end = log_end = (await log.state()).last_seq
     if until is not None:
         end = await log.seek(lambda record: record.time > until) - 1
 
     first = last = total = 0
-    keys = set()
-    async with aclosing(scan(log, start, end, advance)) as records:
+    keys, outdated = set(), set()
+    async with aclosing(scan(log, start, log_end, advance)) as records:
         async for record in records:
-            if not isinstance(record, Change) or (types and record.type not in types):
+            # A SYNCED has no key, and is never replayed.
+            if not isinstance(record, Change) or not record.key:
                 continue
-            if names_object(key, record.key):
+            wanted = record.seq <= end and (not types or record.type in types)
+            if wanted and names_object(key, record.key) and (not only or only.includes(record)):
                 first, last, total = first or record.seq, record.seq, total + 1
                 keys.add(record.key)
+                outdated.discard(record.key)
+            elif record.key in keys:
+                outdated.add(record.key)
+    if previous:
+        outdated |= keys & await _objects_with_events(trigger, advance)
     job = Job(
         id=new_id(),
         created=time.time(),
@@ -85,8 +107,22 @@ async def plan_events(
         types=types,
         function=function,
         total=total,
+        whole=until is None and not types,
+        settle=settle or syncs(trigger),
+        previous=previous.ref.uid if previous else "",
+        undelivered=undelivered,
     )
-    return Plan(job, len(keys), gone)
+    return Plan(job, len(keys), gone, len(outdated))
+
+
+async def _objects_with_events(trigger: Trigger, advance: Advance) -> set[str]:
+    log = await trigger.log()
+    async with aclosing(scan(log, 1, (await log.state()).last_seq, advance)) as records:
+        return {
+            record.key
+            async for record in records
+            if isinstance(record, Change) or (isinstance(record, State) and record.last_event)
+        }
 
 
 async def plan_current(trigger: Trigger, *, key: str = "", function: str = "") -> Plan:

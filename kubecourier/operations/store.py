@@ -111,6 +111,20 @@ class Store:
             cure = "`kubecourier status` lists those that the bridge knows"
         raise UnknownTrigger(f"there is no trigger {name}: {cure}")
 
+    def previous(self, trigger: Trigger) -> Trigger:
+        """Return the deleted trigger that last had the name of this one, which may be itself."""
+        deleted = [
+            record
+            for record in self.catalog.triggers.values()
+            if str(record.ref) == str(trigger) and record.deleted is not None and record.log
+        ]
+        if not deleted:
+            raise UnknownTrigger(
+                f"no deleted trigger named {trigger} is stored: leave out --previous. "
+                "A deleted trigger's log goes when --retention ends, or when its room is needed"
+            )
+        return Trigger(self.broker, max(deleted, key=lambda record: record.deleted or 0))
+
     async def has_relay(self, trigger: Trigger) -> bool:
         return owner(await self.members(), "relay", trigger.ref) is not None
 

@@ -1,34 +1,47 @@
-"""The readers of jobs, which send stored events again."""
+"""The sources of jobs, which find the stored events that are to be sent again."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import TypeAlias
 
-from msgspec.structs import replace
-
+from kubecourier.broker.backlog import Unfinished, live_cursor
+from kubecourier.broker.buckets import Tables
 from kubecourier.broker.letters import Letters
 from kubecourier.broker.log import Log
 from kubecourier.relay.progress.readers import Reader
 from kubecourier.relay.scheduling.lanes import Item
 from kubecourier.relay.scheduling.track import Arrival, Chunk, Payload
-from kubecourier.schemas import deltas
 from kubecourier.schemas.events import Event, EventType
-from kubecourier.schemas.records import Change, Deltas, Forgotten, Stored
+from kubecourier.schemas.records import Change, Forgotten, Record, Stored
 from kubecourier.schemas.state import Cursor, Hole, Job, Letter
 
 
 class Replay(Reader):
     """The events of a range of the log."""
 
-    def __init__(self, log: Log, cursor: Cursor, job: Job) -> None:
+    def __init__(self, log: Log, cursor: Cursor, job: Job, only: Unfinished | None = None) -> None:
         super().__init__(log, cursor)
         self._job = job
+        self._only = only
+        self._last_of: dict[str, int] = {}  # by object, the last record that the job sends
+
+    def is_last(self, key: str, seq: int) -> bool:
+        return self._last_of.get(key) == seq
 
     def _wants(self, record: Stored) -> bool:
+        if self._only and not self._only.includes(record):
+            return False
         return type(record) is Change and self._matches(record)
 
     def _matches(self, record: Stored) -> bool:
-        job = self._job
-        return job.key in ("", record.key) and (not job.types or self._type(record) in job.types)
+        job, type = self._job, self._type(record)
+        if not record.key:  # a SYNCED that came again would remove rows
+            return False
+        return job.key in ("", record.key) and (not job.types or type in job.types)
+
+    def _survey(self, record: Record) -> None:
+        if isinstance(record, Stored) and self._wants(record):
+            self._last_of[record.key] = record.seq
 
     async def _last(self) -> int:
         """A log that NATS has lost, in whole or in part, has no more to give."""
@@ -37,6 +50,11 @@ class Replay(Reader):
         return min(self._job.last, (await self._log.state()).last_seq)
 
     async def _read(self) -> AsyncGenerator[Chunk, None]:
+        if self._job.settles:
+            first = max(self._job.first, self._cursor.floor - 1)
+            async with aclosing(self._log.scan(first, await self._last())) as records:
+                async for record in records:
+                    self._survey(record)
         start = self._position if self._position.seq else self._job.first
         async with aclosing(self._log.read(start, await self._last())) as batches:
             async for batch in batches:
@@ -44,54 +62,37 @@ class Replay(Reader):
 
 
 class Current(Replay):
-    """Each live object's last state in a range of the log, as ADDED."""
-
-    def __init__(self, log: Log, cursor: Cursor, job: Job) -> None:
-        super().__init__(log, cursor, job)
-        self._last_states: dict[str, int] = {}
-        self._deltas: dict[str, bytes] = {}
+    """The record that holds each live object's last state in a range of the log."""
 
     async def behind(self, holes: list[tuple[Hole, Arrival]]) -> list[Arrival]:
         return []  # an object has only one event here
 
-    async def event(self, seq: int, cached: Payload | None, *, old: bool) -> Event | None:
-        event = await super().event(seq, cached, old=False)
-        if event is None:
-            return None
-        body = deltas.apply(event.body, self._deltas.get(event.key, b""))
-        return replace(event, type=EventType.ADDED, origin="list", body=body)
-
     def _wants(self, record: Stored) -> bool:
-        return self._last_states.get(record.key) == record.seq
+        return self.is_last(record.key, record.seq)
 
     def _type(self, record: Stored) -> EventType:
         return EventType.ADDED
 
-    async def _read(self) -> AsyncGenerator[Chunk, None]:
-        first = max(self._job.first, self._cursor.floor - 1)
-        async with aclosing(self._log.scan(first, await self._last())) as records:
-            async for record in records:
-                match record:
-                    case Change(type=EventType.DELETED) | Forgotten():
-                        self._last_states.pop(record.key, None)
-                    case Stored() if record.member and self._matches(record):
-                        self._last_states[record.key] = record.seq
-                        self._deltas.pop(record.key, None)
-                    case Deltas():
-                        self._deltas |= {state.key: state.data for state in record.states}
-        async with aclosing(super()._read()) as chunks:
-            async for chunk in chunks:
-                yield chunk
+    def _survey(self, record: Record) -> None:
+        match record:
+            case Change(type=EventType.DELETED) | Forgotten():
+                self._last_of.pop(record.key, None)
+            case Stored() if record.member and self._matches(record):
+                self._last_of[record.key] = record.seq
 
 
 class DeadLetterRetry(Reader):
     """Dead letters. One that is delivered is removed, so the rest are all there is to remember."""
 
-    def __init__(self, log: Log, cursor: Cursor, job: Job) -> None:
+    def __init__(self, log: Log, job: Job) -> None:
         super().__init__(log, Cursor())
         self._job = job
-        self._letters = Letters(log.stream.broker, log.info.trigger.uid)
+        self._letters = Letters(log.stream.broker, job.previous or log.info.trigger.uid)
         self._found: list[Letter] = []  # each has its place here, from 1, as its sequence
+        self._last_of: dict[str, int] = {}
+
+    def is_last(self, key: str, seq: int) -> bool:
+        return self._last_of.get(key) == seq
 
     async def event(self, seq: int, cached: Payload | None, *, old: bool) -> Event | None:
         return await self._letters.event(self._found[seq - 1])
@@ -107,12 +108,19 @@ class DeadLetterRetry(Reader):
                 if any(first <= letter.number <= last for first, last in self._job.letters)
             ]
         # Letters outlive a lost log, and those are older than any of this one.
-        self._found.sort(key=lambda it: (it.event.log == self._log.id, it.event.sequence))
+        self._found.sort(key=lambda it: (it.event.log == self._job.log, it.event.sequence))
+        self._last_of = {letter.event.key: seq for seq, letter in enumerate(self._found, 1)}
         events = enumerate((letter.event for letter in self._found), 1)
         yield Chunk([Arrival(it.key, Item(seq, it.type), it.timestamp) for seq, it in events])
 
 
-def reader_of(job: Job, log: Log, cursor: Cursor) -> Reader:
-    if job.source == "letters":
-        return DeadLetterRetry(log, cursor, job)
-    return (Current if job.source == "current" else Replay)(log, cursor, job)
+Source: TypeAlias = Replay | DeadLetterRetry
+
+
+async def source_of(job: Job, log: Log, cursor: Cursor) -> Replay:
+    if job.source == "current":
+        return Current(log, cursor, job)
+    if not job.undelivered:
+        return Replay(log, cursor, job)
+    progress, _ = await Tables(log.stream.broker).progress.get(log.info.trigger.uid)
+    return Replay(log, cursor, job, await Unfinished.find(log, live_cursor(log, progress)))

@@ -86,6 +86,14 @@ class Reader:
     async def delivered(self, seq: int) -> None:
         """Do what must be done before an event counts as finished."""
 
+    def needs_another_request(self, seq: int) -> bool:
+        """Hear that an event has ended, and return whether its place in the lane is used again."""
+        return False
+
+    def note_missing(self, seq: int) -> None:
+        """Hear that `event` has returned nothing."""
+        self.note_removed(1)
+
     def note_removed(self, count: int) -> None:
         trigger = str(self._log.info.trigger)
         logger.warning("events have been removed from NATS", trigger=trigger, count=count)

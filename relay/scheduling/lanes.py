@@ -231,11 +231,17 @@ class Lanes:
             lane.failing_since = now
         return now - lane.failing_since >= self._policy.retry_for
 
-    def finish(self, send: Send, *, failing: bool = False) -> None:
-        """End an event. With `failing`, the object's next gets no new `retryFor`."""
+    def finish(self, send: Send, *, failing: bool = False, keep: bool = False) -> None:
+        """End an event. With `failing`, the object's next gets no new `retryFor`.
+
+        With `keep`, it stays first in its lane, and is sent afresh.
+        """
         lane = self._lanes[send.key]
-        self._drop_first(lane)
-        self.finished += 1
+        if keep:
+            lane.attempts, self.changed = 0, True
+        else:
+            self._drop_first(lane)
+            self.finished += 1
         lane.failures, lane.answer, lane.retry_at = 0, None, 0
         if not failing:
             lane.failing_since = None

@@ -29,9 +29,9 @@ def commit_before_post():
         following = [Hole(items[1].seq) for items in sending.values() if len(items) > 1]
         return replace(true, holes=(*others, *following))
 
-    async def _post(self, sender, event, body, headers):
+    async def _post(self, sender, event, request):
         await self._committer.barrier()
-        return await real_post(self, sender, event, body, headers)
+        return await real_post(self, sender, event, request)
 
     return {Lanes: cursor, Courier: _post}
 
@@ -62,11 +62,11 @@ def stall():
     """The relay waits too long before it tries an event again. It loses nothing."""
     real_post, tried = Courier._post, set()
 
-    async def _post(self, sender, event, body, headers):
+    async def _post(self, sender, event, request):
         if (self, event.id) in tried:
             await asyncio.sleep(STALL_LIMIT + 5)
         tried.add((self, event.id))
-        return await real_post(self, sender, event, body, headers)
+        return await real_post(self, sender, event, request)
 
     return {Courier: _post}
 
