@@ -113,6 +113,8 @@ class WorkerGroup(Generic[W]):
             await asyncio.wait(self._tasks.values(), timeout=patience)
         for uid in self._tasks:
             self.cancel(uid)
+        if self._tasks:  # one that outlived the connection to NATS would report that as trouble
+            await asyncio.wait(self._tasks.values(), timeout=2 * CANCEL_AGAIN)
 
 
 class WorkQueue:

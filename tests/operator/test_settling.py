@@ -18,7 +18,7 @@ async def test_objects_that_change_during_replays_end_on_the_truth(cli, courier,
     await cli("replay", trigger, "--current", "--yes")
     await trigger.remove("b")
     await trigger.change("c", 1)
-    await cli.status(trigger, backlog=2)
+    await cli.status(trigger, backlog=3)  # a pod is MODIFIED as it goes
     trigger.behave(gate := Gate(passing=2))
     await cli("resume", trigger)
     await gate.wait()
@@ -43,11 +43,11 @@ async def test_a_replay_carries_the_newest_sync_and_no_synced(cli, watch):
     await trigger.remove("b")
     await trigger.delivered(1, lambda request: request.type == "DELETED")
     replay = ("replay", trigger, "--yes", "--wait")
-    assert "3 events of 2 objects" in await cli.out(*replay, "--from-sequence", 1)
+    assert "4 events of 2 objects" in await cli.out(*replay, "--from-sequence", 1)
     await cli(*replay, "--current")
     await cli(*replay, "--from-sequence", 1, "--type", "added")
     replayed = trigger.calls(replay_of)
-    assert {r.type for r in replayed} == {"ADDED", "DELETED"}
+    assert {r.type for r in replayed} == {"ADDED", "MODIFIED", "DELETED"}
     assert {r.headers["X-Courier-Sync"] for r in replayed} == {synced.headers["X-Courier-Sync"]}
     assert last_of_each(trigger)["b"] == ("DELETED", 0)
 
@@ -74,6 +74,7 @@ async def test_previous_reaches_what_a_deleted_trigger_left(cli, watch):
         [loss] = (await cli.status(new))["losses"]
         assert "events waiting: 5, dead letters: 1" in loss["cause"]
         assert "--previous --undelivered" in loss["nextStep"]
+        return True
 
     await eventually(warned)
     await cli("replay", new, "--previous", "--undelivered", "--yes", "--wait")
