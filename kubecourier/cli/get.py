@@ -21,6 +21,7 @@ from kubecourier.schemas.events import Event
 @click.option("--at", type=arguments.TIME, help="So long ago, or at that time. Default: now.")
 @arguments.output("table", "json", "yaml", help="JSON and YAML have the whole objects.")
 @arguments.show_secrets
+@arguments.previous
 @with_store
 async def command(
     store: Store,
@@ -30,6 +31,7 @@ async def command(
     at: float | None,
     output: str,
     show_secrets: bool,
+    previous: bool,
 ) -> None:
     """Print the objects as a trigger's log knew them, also those that were deleted since.
 
@@ -43,6 +45,7 @@ async def command(
     if at is not None and at > time.time():
         raise click.UsageError("--at is in the future: give a past time, or leave it out for now")
     trigger = await store.find(place.qualify(name))
+    trigger = store.previous(trigger) if previous else trigger
     past = await objects_at(await trigger.log(), at, key or "")
     if past.listing:
         terminal.warn("a list may have been under way, so objects may be missing or out of date")

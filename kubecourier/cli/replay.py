@@ -104,7 +104,7 @@ async def command(
     source = store.previous(trigger) if previous else None
     with terminal.progress("Counting") as advance:
         if current:
-            plan = await replays.plan_current(trigger, key=key, function=function)
+            plan = await replays.plan_current(trigger, key=key, function=function, advance=advance)
         else:
             plan = await replays.plan_events(
                 trigger,
@@ -129,6 +129,9 @@ async def command(
     )
     if plan.outdated:
         terminal.say(_outdated(plan))
+    if plan.unmatched:
+        objects = count(plan.unmatched, "object")
+        terminal.say(f"This includes {objects} that the trigger's `when` would have dropped.")
     if not dry_run:
         await terminal.confirm("Replay?", yes)
         await jobs.start(store, trigger, plan.job, wait)
@@ -138,7 +141,12 @@ async def _cancel(trigger: Trigger, id: str) -> None:
     ended = await replays.cancel(trigger, id)
     for job in ended:
         terminal.say(f"Replay {job.id} is cancelled.")
-    if not ended:
+    if ended:
+        terminal.warn(
+            "a cancelled replay may have left objects in an older state. To mend that, start a new "
+            f"replay, or run `kubecourier sync {trigger}` if the trigger has `sync: true`"
+        )
+    else:
         terminal.say(f"{trigger} has no replay to cancel.")
 
 

@@ -39,6 +39,7 @@ _COLOURS = {
 @arguments.object_key("Only this object's events.")
 @arguments.output("text", "json", help="JSON is a line for each event, with the whole object.")
 @arguments.show_secrets
+@arguments.previous
 @with_store
 async def command(
     store: Store,
@@ -51,11 +52,12 @@ async def command(
     key: str | None,
     output: str,
     show_secrets: bool,
+    previous: bool,
 ) -> None:
     """Print each stored event once, with what changed, and then new ones as they come.
 
     With -n and no TRIGGER it prints the events of all triggers in that namespace. It only reads,
-    so deliveries go on as before.
+    so deliveries go on as before. --until and --previous imply --no-follow.
 
     \b
     Examples:
@@ -63,6 +65,10 @@ async def command(
       kubecourier tail -n shop deployments pods --object web
       kubecourier tail -A --no-follow -o json | jq -r .object.metadata.name
     """
+    if previous:
+        if everywhere or not names:
+            raise click.UsageError("--previous reads triggers by name: give one, and leave out -A")
+        no_follow = True
     if not (names or everywhere or place.given):
         raise click.UsageError("name a trigger, or give -n or -A for all triggers there")
     if until is not None:
@@ -77,6 +83,8 @@ async def command(
     for name in names:
         if "/" in name or name not in known:
             trigger = await store.find(name)
+            if previous:
+                continue  # the present trigger's troubles do not matter
             if not trigger.record.log and no_follow:
                 await trigger.log()  # raises why it has none
             elif trigger.record.problem:
@@ -87,10 +95,11 @@ async def command(
             return str(trigger) in names or trigger.ref.name in names
         return everywhere or trigger.ref.namespace == place.given
 
-    await _explain_silence(store, list(filter(wanted, store.triggers().values())))
+    if not previous:
+        await _explain_silence(store, list(filter(wanted, store.triggers().values())))
     printer = _Printer(show_secrets, name_triggers=everywhere or len(names) != 1)
     show = printer.as_json if output == "json" else printer.as_text
-    tail = Tail(store, wanted, show, terminal.warn, since, key or "", until)
+    tail = Tail(store, wanted, show, terminal.warn, since, key or "", until, previous)
     await tail.stored()
     if not no_follow:
         await until_unread(tail.follow())

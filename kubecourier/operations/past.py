@@ -48,11 +48,11 @@ async def objects_at(log: Log, at: float | None, key: str = "") -> Past:
             raise NotStored(f"the log of {log.info.trigger} was trimmed meanwhile: try again")
     wanted = [name for name in sorted(index.objects) if names_object(key, name)]
     entries = [index.objects[name] for name in wanted]
-    states = [await _state(log, entry) for entry in entries if entry.member]
+    states = [await state_of(log, entry) for entry in entries if entry.member]
     return Past(states, listing=not index.resume)
 
 
-async def _state(log: Log, entry: Entry) -> Event:
+async def state_of(log: Log, entry: Entry) -> Event:
     record, data = await log.get(entry.seq) or (None, b"")
     if isinstance(record, Stored) and (event := await log.event(record, data)):
         body = deltas.apply(event.body, entry.delta)

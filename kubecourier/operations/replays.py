@@ -1,9 +1,10 @@
 """Replays: jobs that are stored for the relay, and so outlive the command that asked for them."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -11,10 +12,13 @@ from msgspec.structs import replace
 
 from kubecourier.broker.backlog import Unfinished
 from kubecourier.broker.log import Log
+from kubecourier.cel.expressions import Expression, ExpressionError
 from kubecourier.operations.errors import NotStored, OperationError
 from kubecourier.operations.history import locate
+from kubecourier.operations.past import state_of
 from kubecourier.operations.store import Trigger, names_object, one_object
 from kubecourier.schemas.events import EventType
+from kubecourier.schemas.index import Entry
 from kubecourier.schemas.records import Change, Record, State
 from kubecourier.schemas.state import MAX_JOBS, Control, Job
 
@@ -28,6 +32,7 @@ class Plan:
     objects: int
     gone: str = ""  # says which part of the range is no longer stored
     outdated: int = 0  # how many of the objects have a newer event than the last that it sends
+    unmatched: int = 0  # how many of the present states `when` would have dropped
 
 
 def new_id() -> str:
@@ -125,7 +130,13 @@ async def _objects_with_events(trigger: Trigger, advance: Advance) -> set[str]:
         }
 
 
-async def plan_current(trigger: Trigger, *, key: str = "", function: str = "") -> Plan:
+async def plan_current(
+    trigger: Trigger,
+    *,
+    key: str = "",
+    function: str = "",
+    advance: Advance = lambda done, total: None,
+) -> Plan:
     """Return the job that would send each live object's present state."""
     require_target(trigger, function)
     log = await trigger.log()
@@ -143,7 +154,25 @@ async def plan_current(trigger: Trigger, *, key: str = "", function: str = "") -
         function=function,
         total=len(keys),
     )
-    return Plan(job, len(keys))
+    when = trigger.record.spec.filter.when if trigger.record.spec else ""
+    entries = [objects[known] for known in keys]
+    unmatched = await _count_unmatched(log, entries, when, advance) if when else 0
+    return Plan(job, len(keys), unmatched=unmatched)
+
+
+async def _count_unmatched(log: Log, entries: list[Entry], when: str, advance: Advance) -> int:
+    """Judge each state as the bridge judges an ADDED: one on which `when` fails does not match."""
+    expression = await asyncio.to_thread(Expression, when)
+    unmatched = 0
+    for done, entry in enumerate(entries, 1):
+        state = await state_of(log, entry)
+        matches = False
+        with suppress(ExpressionError):
+            matches = await asyncio.to_thread(expression.test, EventType.ADDED, state.body, None)
+        if not matches:
+            unmatched += 1
+        advance(done, len(entries))
+    return unmatched
 
 
 async def scan(log: Log, start: int, end: int, advance: Advance) -> AsyncGenerator[Record, None]:

@@ -27,6 +27,7 @@ class Tail:
     since: float | None = None
     key: str = ""
     until: float | None = None  # for the stored events
+    previous: bool = False  # read the deleted trigger that last had each wanted name
     _readers: dict[str, Reader] = field(default_factory=dict)  # by the log's id
 
     async def stored(self) -> None:
@@ -85,7 +86,8 @@ class Tail:
 
     async def _new_readers(self) -> list[Reader]:
         readers = {}
-        for trigger in filter(self.wanted, self.store.triggers().values()):
+        for named in filter(self.wanted, self.store.triggers().values()):
+            trigger = self.store.previous(named) if self.previous else named
             if trigger.record.log and trigger.record.log not in self._readers:
                 with suppress(UnknownTrigger):
                     reader = await self._open(trigger)

@@ -117,7 +117,9 @@ async def test_live_events_overtake_a_replay_which_can_be_cancelled(cli, watch, 
     assert 0 < shown["finished"] < 40
 
     assert "has no replay other" in await cli.error("replay", trigger, "--cancel", "--id", "other")
-    assert f"{id} is cancelled" in await cli.out("replay", trigger, "--cancel")
+    cancelled = await cli("replay", trigger, "--cancel")
+    assert f"{id} is cancelled" in cancelled.stdout
+    assert "older state" in cancelled.stderr
     await trigger.add("marker-1")
     await trigger.delivered(1, lambda request: request.name == "marker-1")
     sent = len(trigger.calls(replay_of))
@@ -284,3 +286,24 @@ async def test_a_replay_that_names_the_triggers_own_function_takes_turns(cli, wa
     await trigger.delivered(30, lambda request: not replay_of(request))
     calls = await trigger.delivered(31)
     assert all(earlier.answered <= later.time for earlier, later in pairwise(calls))
+
+
+async def test_current_says_how_many_objects_when_would_have_dropped(cli, watch):
+    trigger = await watch(
+        when="object.metadata.name == 'kept' || object.metadata.labels.step == '1'"
+    )
+    await trigger.add("false", "fails")
+    await trigger.change("false", 2)
+    await trigger.add("kept")
+    await trigger.delivered(1)
+
+    async def counted():
+        said = await cli.out("replay", trigger, "--current", input="n\n", code=1)
+        assert "present state of 3 objects" in said
+        assert "2 objects that the trigger's `when` would have dropped" in said
+        return said
+
+    await eventually(counted)
+    assert "`when`" not in await cli.out(
+        "replay", trigger, "--current", "--object", "kept", "--dry-run"
+    )

@@ -314,3 +314,23 @@ async def test_the_documented_program_resumes(courier, watch, stored, tmp_path, 
     await trigger.add("b")
     await run_until(2)
     assert handled == await stored(trigger, 2)
+
+
+async def test_tail_and_get_read_the_previous_trigger_of_a_name(cli, watch):
+    old = await watch()
+    for command in ("tail", "get"):
+        assert "leave out --previous" in await cli.error(command, old, "--previous")
+    assert "leave out -A" in await cli.error("tail", "-A", "--previous")
+    await old.add("before")
+    await old.delivered(1)
+    await old.kube.delete(old.manifest)
+    await cli.status(old, state="Deleted")
+    await old.add("after")
+    new = await watch()
+    await new.delivered(3)
+
+    events = await cli.lines("tail", new, "--previous")
+    assert [event["object"]["metadata"]["name"] for event in events] == ["before"]
+    objects = (await cli.json("get", new, "--previous"))["items"]
+    assert [object["metadata"]["name"] for object in objects] == ["before"]
+    assert len((await cli.json("get", new))["items"]) == 2
