@@ -126,7 +126,7 @@ class Janitor:
         self._counted.pop(ref.uid, None)
         if waiting or letters:
             logger.warning(
-                "the trigger was deleted, and some of its events will never be delivered",
+                "the trigger was deleted, with events undelivered: `--previous` reaches them",
                 trigger=str(ref),
                 waiting=waiting,
                 dead_letters=letters,

@@ -180,7 +180,7 @@ async def test_a_deleted_trigger_keeps_one_replica_or_nothing(small_store, objec
             await empty.log()
         record, _ = await triggers.get(lossy.uid)
         assert (record.left_waiting, record.left_letters) == (2, 1)
-        assert "will never be delivered" in courier.bridge.log_text()
+        assert "with events undelivered" in courier.bridge.log_text()
         assert await (await lossy.log()).first_event(1)
 
 
