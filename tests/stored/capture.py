@@ -46,7 +46,8 @@ class Names(Reply):
 async def fill(kube, router, relay, cli):
     """Leaves a delivered event, a dead letter, a held object, a note, a pause and a replay.
 
-    Since format 2 it also leaves a delta, and a second trigger whose progress is in layers.
+    Since format 2 it also leaves a delta, and a second trigger whose progress is in layers, and a
+    third with `while` and a `namespaceSelector`, whose SYNCED waits for a dead letter.
     """
     await kube.create_namespace("shop")
     crd = resources.files("kubecourier.schemas") / "crd.yaml"
@@ -64,10 +65,16 @@ async def fill(kube, router, relay, cli):
     for number in range(SPLIT_AT):
         await kube.create(config_map("wide", f"c{number}"))
 
+    await kube.create_namespace("zone", labels={"team": "zone"})
+    await kube.create(config_map("zone", "member"))
+    router.behave(422, path="/fission-function/zone/mirror")
+    spec = {"while": {"condition": "true"}, "namespaceSelector": {"matchLabels": {"team": "zone"}}}
+    await kube.create(watch_trigger("zone", "mirror", sync=True, **spec))
+
     async def settled():
         states = (await cli.json("status"))["triggers"]
         counts = [(each["backlog"], each["heldObjects"], each["deadLetters"]) for each in states]
-        return counts == [(2, 1, 1), (SPLIT_AT, SPLIT_AT, 0)]
+        return counts == [(2, 1, 1), (SPLIT_AT, SPLIT_AT, 0), (1, 0, 1)]
 
     await eventually(settled)
     await relay.stop(timeout=30)
@@ -92,7 +99,9 @@ async def capture():
         enter = stack.enter_async_context
         plane, nats, router = [await enter(s()) for s in (ControlPlane, NatsServer, Router)]
         kube = await enter(Kube.connect(plane.kubeconfig))
-        await enter(Bridge(kubeconfig=plane.kubeconfig, nats_url=nats.url))
+        await enter(
+            Bridge("--trusted-namespace=zone", kubeconfig=plane.kubeconfig, nats_url=nats.url)
+        )
         relay = await enter(Relay(nats_url=nats.url, router_url=router.url, secret=router.secret))
         await fill(kube, router, relay, Cli(KUBECOURIER_NATS_URL=nats.url))
         return await dump(await enter(Broker.connect(NatsOptions(url=nats.url))))

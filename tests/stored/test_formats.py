@@ -65,3 +65,7 @@ async def test_a_stored_sample_opens(format, own_nats, router, start_relay):
         )
         assert replayed.json["object"]["metadata"]["name"] == "filtered"
         await router.wait_for(SPLIT_AT, path="/fission-function/wide/crowded", status=200)
+        await cli("dead", "retry", "zone/mirror", "--all", "--yes")
+        state, end = await router.wait_for(2, path="/fission-function/zone/mirror", status=200)
+        assert state.name == "member"
+        assert end.json == {"sync": int(state.headers["X-Courier-Sync"]), "objects": 1}
