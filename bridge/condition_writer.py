@@ -3,12 +3,12 @@
 import asyncio
 import math
 import time
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from kubecourier.bridge import conditions
 from kubecourier.bridge.conditions import Finding, Verdict
+from kubecourier.bridge.kube_events import timestamp, write_event
 from kubecourier.bridge.rivalry import Rivalry
 from kubecourier.bridge.roster import Condition, Roster, Trigger
 from kubecourier.broker.catalog import Catalog
@@ -73,7 +73,7 @@ class ConditionWriter:
                 if trigger and self._verdict:
                     await self._reconcile(trigger, self._verdict)
                 if trigger and (loss := self._loss):
-                    await self._write_event(loss.reason, loss.message)
+                    await write_event(self._api, self._ref, loss.reason, loss.message)
                     self._loss = None
                 backoff.reset()
             except Exception as cause:
@@ -130,7 +130,7 @@ class ConditionWriter:
         wanted = {}
         for type, found in {"Subscribed": ready, "Ready": ready, "Delivering": delivering}.items():
             old = before.get(type, Condition())
-            since = old.since if old.since and old.status == found.status else _now()
+            since = old.since if old.since and old.status == found.status else timestamp()
             wanted[type] = Condition(type, *found, verdict.generation, since)
         return wanted
 
@@ -161,28 +161,7 @@ class ConditionWriter:
         if not bad or recent or reason in (Reason.PAUSED, Reason.STARTING):
             return
         self._warned[reason] = now
-        await self._write_event(reason, condition.message)
-
-    async def _write_event(self, reason: str, message: str) -> None:
-        ref = self._ref
-        event = {
-            "metadata": {"generateName": f"{ref.name[:200].rstrip('.-')}-"},
-            "involvedObject": {
-                "apiVersion": KINDS[ref.kind].api_version,
-                "kind": ref.kind,
-                "namespace": ref.namespace,
-                "name": ref.name,
-                "uid": ref.uid,
-            },
-            "type": "Warning",
-            "reason": reason,
-            "message": message[:1000],
-            "source": {"component": "kubecourier"},
-            "count": 1,
-            "firstTimestamp": _now(),
-            "lastTimestamp": _now(),
-        }
-        await self._api.json("POST", f"/api/v1/namespaces/{ref.namespace}/events", event)
+        await write_event(self._api, self._ref, reason, condition.message)
 
 
 def _alike(some: dict[str, Condition], others: dict[str, Condition]) -> bool:
@@ -194,7 +173,3 @@ def _alike(some: dict[str, Condition], others: dict[str, Condition]) -> bool:
 def _in_conflict(found: dict[str, Condition], generation: int | None = None) -> bool:
     delivering = found.get("Delivering", Condition())
     return delivering.reason == CONFLICT.reason and generation in (None, delivering.generation)
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
