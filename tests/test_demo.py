@@ -27,6 +27,7 @@ from tests.harness.api_proxy import ApiProxy, status_answer
 from tests.harness.checkout import COMMAND
 from tests.support import eventually
 
+MIRROR = Path(__file__).parents[1] / "examples/mirror/trigger.yaml"
 SUCCESS = "All 11 changes arrived, each pod's in order. 0 lost"
 SCRIPT = Path(sysconfig.get_path("scripts"), "kubecourier")
 IMPATIENT = """
@@ -91,7 +92,7 @@ async def on_a_terminal(*args, env, cwd):
         os.close(theirs)
 
 
-async def test_on_a_terminal_it_stays_and_its_advice_works(scratch, tmp_path_factory):
+async def test_on_a_terminal_it_stays_and_its_advice_works(scratch, tmp_path_factory, router):
     # Not the caller's COLUMNS, NO_COLOR or cluster, but the caller's choice of servers.
     ignored = ("COLUMNS", "LINES", "NO_COLOR", "KUBECONFIG")
     env = {name: value for name, value in os.environ.items() if name not in ignored}
@@ -99,7 +100,11 @@ async def test_on_a_terminal_it_stays_and_its_advice_works(scratch, tmp_path_fac
     # The user's folder may hold anything, such as a script with the name of a module.
     folder = tmp_path_factory.mktemp("folder")
     (folder / "random.py").write_text("raise SystemExit('a stray script ran')")
-    async with on_a_terminal("demo", "--stay", env=env, cwd=folder) as (process, screen):
+    (folder / "mine.yaml").write_text(
+        f"endpoints: {{mirror: {{url: '{router.url}/mirror', namespaces: [shop]}}}}"
+    )
+    words = ("demo", "--stay", "--endpoints", "mine.yaml")
+    async with on_a_terminal(*words, env=env, cwd=folder) as (process, screen):
         await eventually(
             lambda: "Ctrl-C" in screen() or process.returncode is not None, 180, interval=0.25
         )
@@ -109,6 +114,7 @@ async def test_on_a_terminal_it_stays_and_its_advice_works(scratch, tmp_path_fac
             assert moment in story
 
         lines = re.findall(r"^  ((?:export|kubectl|kubecourier) .*)$", advice, re.MULTILINE)
+        lines.append(f"kubectl apply -f {MIRROR}")
         shell = await asyncio.create_subprocess_exec(
             "sh",
             "-ec",
@@ -121,6 +127,7 @@ async def test_on_a_terminal_it_stays_and_its_advice_works(scratch, tmp_path_fac
         assert shell.returncode == 0, answer.decode()
         await eventually(lambda: re.search(r"ADDED +Pod hello .*pod-logger\n", screen()))
         await eventually(lambda: re.search(r"DELETED +Pod web .* replayed", screen()))
+        await router.wait_for(lambda request: (request.path, request.type) == ("/mirror", "SYNCED"))
 
         process.send_signal(signal.SIGINT)
         assert await process.wait() == 0

@@ -13,7 +13,10 @@ from kubecourier.cli import options
 @click.option("--stay", is_flag=True, help="Keep it running, and print how to reach it.")
 @click.option("--context", help="Use this cluster, in a scratch namespace. Default: a local one.")
 @click.option("--kubeconfig", type=options.FILE, help="Where to find --context.")
-def command(stay: bool, context: str | None, kubeconfig: Path | None) -> None:
+@click.option("--endpoints", type=options.FILE, help="With --stay: the relay's file of endpoints.")
+def command(
+    stay: bool, context: str | None, kubeconfig: Path | None, endpoints: Path | None
+) -> None:
     """Show the whole path on local servers, and break it on the way.
 
     Pods change while the function is down and the relay and the bridge are killed. The demo exits
@@ -23,12 +26,15 @@ def command(stay: bool, context: str | None, kubeconfig: Path | None) -> None:
     Examples:
       kubecourier demo
       kubecourier demo --stay
+      kubecourier demo --stay --endpoints endpoints.yaml
       kubecourier demo --context kind-kind
     """
     if context == "" or (kubeconfig and not context):
         raise click.UsageError(
             "name the cluster with --context: `kubectl config get-contexts` lists them"
         )
+    if endpoints and not stay:
+        raise click.UsageError("--endpoints is for triggers of your own: add --stay")
     if sys.platform == "win32":
         raise click.ClickException("The demo needs Linux or macOS. On Windows, run it in WSL.")
 
@@ -41,7 +47,8 @@ def command(stay: bool, context: str | None, kubeconfig: Path | None) -> None:
 
     console = Output()
     screen = board.Board(console) if board.fits(console) else Screen(console)
+    show = Show(screen, stay=stay, kubeconfig=kubeconfig, context=context, endpoints=endpoints)
     try:
-        sys.exit(asyncio.run(Show(screen, stay=stay, kubeconfig=kubeconfig, context=context).run()))
+        sys.exit(asyncio.run(show.run()))
     except SandboxError as error:
         raise click.ClickException(str(error)) from None

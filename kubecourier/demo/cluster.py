@@ -19,6 +19,7 @@ from kubecourier.sandbox.kube import Kube, KubeError
 from kubecourier.sandbox.manifests import Manifest
 
 TRIGGER, FUNCTION = "podwatch", "pod-logger"
+EXAMPLES = "shop"  # the namespace that the examples name
 FISSIONS = ("fission.io/v1", "KubernetesWatchTrigger")
 OURS = ("kubecourier.io/v1", "WatchTrigger")
 CLUSTER_ERRORS = (KubeError, aiohttp.ClientError, TimeoutError)
@@ -61,6 +62,7 @@ async def local(cleanup: AsyncExitStack) -> Cluster:
     kube = await cleanup.enter_async_context(Kube.connect(control_plane.kubeconfig))
     await kube.install_crd(manifests.fission_crd())
     await kube.install_crd(_our_crd())
+    await kube.create_namespace(EXAMPLES)
     trigger = manifests.fission_trigger("default", TRIGGER, function=FUNCTION)
     return Cluster(kube, control_plane.kubeconfig, None, "default", trigger)
 

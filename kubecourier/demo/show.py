@@ -37,11 +37,13 @@ class Show:
         stay: bool = False,
         kubeconfig: Path | None = None,
         context: str | None = None,
+        endpoints: Path | None = None,
     ) -> None:
         self._screen = screen
         self._stay = stay
         self._kubeconfig = kubeconfig
         self._context = context
+        self._endpoints = endpoints
         self._status = 1
         self._signal = 0
 
@@ -83,7 +85,9 @@ class Show:
         screen.say(Text.assemble(("kubecourier demo", "bold"), (f", on {where}\n", "dim")))
 
         with screen:
-            stage = await stages.build(cleanup, screen, self._kubeconfig, self._context)
+            stage = await stages.build(
+                cleanup, screen, self._kubeconfig, self._context, self._endpoints
+            )
             try:
                 await Story(stage, screen).tell()
                 self._status = int(bool(screen.ledger.faults))

@@ -36,7 +36,11 @@ class Stage:
 
 
 async def build(
-    cleanup: AsyncExitStack, screen: Screen, kubeconfig: Path | None, context: str | None
+    cleanup: AsyncExitStack,
+    screen: Screen,
+    kubeconfig: Path | None,
+    context: str | None,
+    endpoints: Path | None,
 ) -> Stage:
     async def start(server: S) -> S:
         cleanup.push_async_callback(server.close)
@@ -47,14 +51,16 @@ async def build(
     screen.set(Part.FUNCTION, State.UP)
     nats = await start(NatsServer())
     screen.set(Part.LOG, State.UP)
+    flags = [f"--endpoints={endpoints.absolute()}"] if endpoints else []
     relay = await start(
-        Relay(nats_url=nats.url, router_url=function.url, secret=function.secret, env=ENV)
+        Relay(*flags, nats_url=nats.url, router_url=function.url, secret=function.secret, env=ENV)
     )
     if context is None:
-        cluster, scope = await clusters.local(cleanup), []
+        cluster, scope = await clusters.local(cleanup), ["--trusted-namespace", clusters.EXAMPLES]
     else:
         cluster = await clusters.borrowed(cleanup, kubeconfig, context, screen.warn)
         scope = ["--context", context, "--namespace", cluster.namespace]
+    scope += ["--trusted-namespace", cluster.namespace]
     screen.set(Part.API_SERVER, State.UP)
     bridge = await start(Bridge(*scope, kubeconfig=cluster.kubeconfig, nats_url=nats.url, env=ENV))
     for part, service in ((Part.RELAY, relay), (Part.BRIDGE, bridge)):
