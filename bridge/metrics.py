@@ -5,6 +5,9 @@ from prometheus_client import Counter, Gauge
 from kubecourier.service.metrics import LABELS
 
 STORED = Counter("kubecourier_events_stored", "Events appended to the log.", (*LABELS, "type"))
+DROPPED = Counter(
+    "kubecourier_changes_dropped", "Changes that a filter dropped.", (*LABELS, "field")
+)
 RELISTS = Counter("kubecourier_relists", "Lists made because a watch could not resume.", LABELS)
 WHEN_ERRORS = Counter(
     "kubecourier_when_errors", "Changes on which `when` or `while` failed.", LABELS

@@ -93,6 +93,7 @@ class Recorder:
             self._status.warn(warning)
         if candidate.failed and self._expression_errors:
             self._expression_errors.inc()
+        self._status.tally.count(candidate.dropped_by)
         if (draft := drafter.draft(candidate)) is None:
             return
         if draft.can_wait and isinstance(draft.record, State):

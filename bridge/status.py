@@ -14,6 +14,7 @@ from kubecourier.bridge.condition_writer import ConditionWriter
 from kubecourier.bridge.conditions import Verdict, show_service
 from kubecourier.bridge.metrics import TRIGGER_READY
 from kubecourier.bridge.roster import Trigger
+from kubecourier.bridge.tally import Tally
 from kubecourier.broker.catalog import Catalog
 from kubecourier.schemas.backoff import Backoff
 from kubecourier.schemas.conditions import Problem, Reason, TriggerError
@@ -48,6 +49,7 @@ class Status:
         self._warned = 0.0
         self._record_stale = asyncio.Event()
         self._reviewed = asyncio.Event()
+        self.tally = Tally(self.series, self._record_stale.set)
 
     async def run(self) -> None:
         try:
@@ -74,6 +76,7 @@ class Status:
     def start_over(self, trigger: Trigger) -> None:
         self.trigger, self.claimed, self.subscribed_since = trigger, None, None
         self._warnings = {}
+        self.tally = Tally(self.series, self._record_stale.set)
 
     def warn(self, warning: str) -> None:
         """Tell of trouble that does not stop the trigger. The first about each field stands."""
@@ -151,9 +154,14 @@ class Status:
         ours = self.claimed
         if ours is None:
             return False
-        return record is None or replace(record, problem=ours.problem, warning=ours.warning) != ours
+        if record is None:
+            return True
+        return replace(record, problem=ours.problem, warning=ours.warning, drops=ours.drops) != ours
 
     def _with_verdict(self, record: TriggerRecord | None) -> TriggerRecord | None:
         if record is None or self._verdict is None or self._is_lost(record):
             return record
-        return replace(record, problem=self._verdict.problem, warning=self._verdict.warning)
+        _, problem, warning = self._verdict
+        # Until the worker has claimed the record, a write for the counts would only disturb it.
+        drops = self.tally.reported if self.claimed else record.drops
+        return replace(record, problem=problem, warning=warning, drops=drops)

@@ -93,7 +93,7 @@ class Workers:
         await trimmer.start(status.series)
         recorder = Recorder(spec, writer, trimmer, status, self._states, self._tracer)
         intake = Intake(self._scopes, self._reflectors, recorder, status, new_diff)
-        async with alongside(raise_failure(), trimmer.run(), recorder.run()):
+        async with alongside(raise_failure(), trimmer.run(), recorder.run(), status.tally.run()):
             while True:
                 try:
                     await intake.run(spec)

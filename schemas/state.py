@@ -15,6 +15,13 @@ from kubecourier.schemas.versions import FIRST_FORMAT
 MAX_JOBS = 8
 
 
+class Drops(Struct, frozen=True):
+    """What the filters have dropped since a bridge last started the trigger."""
+
+    changes: int  # how many they have judged
+    by_field: dict[str, int]
+
+
 class TriggerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the bridge stores about a trigger. The relay knows nothing else about Kubernetes."""
 
@@ -24,6 +31,7 @@ class TriggerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     problem: Problem | None = None  # why it is not Ready
     loss: Loss | None = None  # set if NATS has lost an earlier log of this trigger
     warning: str = ""  # a problem that does not stop the trigger, such as a `when` that fails
+    drops: Drops | None = None
     deleted: float | None = None  # when a bridge saw that it was gone
     # How many events were waiting, and how many dead letters there were, when it was deleted.
     left_waiting: int = 0

@@ -221,6 +221,13 @@ def _services(status: Status) -> Iterator[RenderableType]:
         yield from _finding(finding)
 
 
+def _dropped(shown: TriggerStatus) -> str:
+    fields = ", ".join(f"{number:,} by {field}" for field, number in shown.dropped.items())
+    if sum(shown.dropped.values()) == shown.dropped_out_of:
+        return f"every change so far: {fields}"
+    return f"{fields}, of {count(shown.dropped_out_of, 'change')}"
+
+
 def _detail(status: Status) -> Iterator[RenderableType]:
     [shown] = status.triggers
     oldest = f", the oldest {age(shown.backlog_age_seconds)} old" if shown.backlog else ""
@@ -236,6 +243,7 @@ def _detail(status: Status) -> Iterator[RenderableType]:
             "Target": shown.target,
             "State": _state(shown.state),
             **(counts if shown.measured else dict.fromkeys(counts, UNKNOWN)),
+            **({"Dropped": _dropped(shown)} if shown.dropped else {}),
             "Size": _size(shown.bytes),
             "Bridge": shown.owners.bridge,
             "Relay": shown.owners.relay,

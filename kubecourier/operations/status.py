@@ -83,6 +83,9 @@ class TriggerStatus(_Shown, frozen=True):
     losses: list[Loss]
     left_waiting: int  # what was undelivered when the trigger was deleted
     left_dead_letters: int
+    # By field, what the filters have dropped since a bridge last started it, and out of how many.
+    dropped: dict[str, int]
+    dropped_out_of: int
 
 
 class StoreStatus(_Shown, frozen=True):
@@ -253,6 +256,8 @@ def _describe(
         losses=_losses(record, report) + _left_by_earlier(record, namesakes),
         left_waiting=record.left_waiting,
         left_dead_letters=record.left_letters,
+        dropped=record.drops.by_field if record.drops else {},
+        dropped_out_of=record.drops.changes if record.drops else 0,
     )
 
 

@@ -42,6 +42,8 @@ async def test_a_healthy_trigger_and_its_owners(cli, watch, kind):
         "losses": [],
         "leftWaiting": 0,
         "leftDeadLetters": 0,
+        "dropped": {},
+        "droppedOutOf": 0,
     }
     *row, _size = (await cli.out("status", "-n", trigger.namespace)).splitlines()[1].split()
     assert row == [str(trigger), "Delivering", "0", "-", "0", "0", "0", "bridge-0", "relay-0"]
