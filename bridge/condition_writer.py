@@ -158,7 +158,7 @@ class ConditionWriter:
         reason, now = condition.reason, time.monotonic()
         bad = condition.status == "False" or reason == Reason.BRIDGE_CONFLICT
         recent = now - self._warned.get(reason, -math.inf) < WARN_AGAIN_AFTER
-        if not bad or recent or reason in (Reason.PAUSED, Reason.STARTING):
+        if not bad or recent or reason in (Reason.PAUSED, Reason.SUSPENDED, Reason.STARTING):
             return
         self._warned[reason] = now
         await write_event(self._api, self._ref, reason, condition.message)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from kubecourier.bridge.roster import Condition
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.members import Members
+from kubecourier.schemas import cures
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.triggers import Ref
 
@@ -59,15 +60,18 @@ def delivering(
     if record and record.spec and record.spec.target is None:
         return stopped or Finding("True", Reason.NO_TARGET, "without a target, stored is done")
     if control and control.paused:
-        return Finding("False", Reason.PAUSED, f"events wait for: kubecourier resume {ref}")
+        cure = f"ask them to run: kubecourier resume {ref}"
+        return Finding("False", Reason.PAUSED, f"an operator has paused deliveries, so {cure}")
+    if record and record.suspended:
+        return Finding("False", Reason.SUSPENDED, f"events wait for: {cures.resume(ref)}")
     if not (relay := members.owner("relay", ref, record.target if record else None)):
-        cure = "start one with the bridge's --nats-url and --prefix"
+        cure = "ask an operator to start one with the bridge's --nats-url and --prefix"
         return Finding("False", Reason.NO_RELAY, f"no relay is running, so events wait: {cure}")
     if relay.stalled:
         return Finding("False", Reason.BROKER_UNAVAILABLE, relay.stalled)
     letters = ""
     if report and report.dead_letters:
-        letters = f". There are dead letters: kubecourier dead list {ref}"
+        letters = f". There are dead letters. To send them again: {cures.retry(ref)}"
     if report and report.problem:
         where = f"in the replay {report.replay}: " if report.replay else ""
         return Finding("False", report.problem.reason, where + report.problem.message + letters)

@@ -19,6 +19,7 @@ from kubecourier.broker.errors import NoRoom, StreamMissing
 from kubecourier.broker.log import Log
 from kubecourier.broker.writer import LogWriter
 from kubecourier.cel.specs import read_spec
+from kubecourier.schemas import watchtrigger
 from kubecourier.schemas.conditions import Reason, TriggerError
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.state import TriggerRecord
@@ -73,7 +74,9 @@ class Takeover:
                     # In a thread, since it may have to start the process that compiles CEL.
                     spec = await asyncio.to_thread(read_spec, KINDS[ref.kind], trigger.manifest)
                 except TriggerError as error:
-                    status.claimed = await claim(problem=error.problem)
+                    # The last valid spec still delivers, so `suspend` must reach it.
+                    last = found and found.spec and replace(found.spec, suspend=_suspends(trigger))
+                    status.claimed = await claim(problem=error.problem, spec=last)
                     raise
                 record = await claim(spec=spec)  # first, so that no log is ever without a record
                 log = await Log.ensure(broker, ref, self._replicas)
@@ -117,3 +120,9 @@ class Takeover:
         # Creation times count whole seconds. Within one, the trigger that has a log goes on.
         record = self._catalog.triggers.get(trigger.ref.uid)
         return trigger.created, not (record and record.log), len(trigger.version), trigger.version
+
+
+def _suspends(trigger: Trigger) -> bool:
+    """Read `suspend` from a spec whose other fields may be invalid."""
+    spec = trigger.manifest["spec"] or {}
+    return trigger.ref.kind == watchtrigger.KIND.name and spec.get("suspend") is True

@@ -17,6 +17,7 @@ class DeliveryConfig:
         delivery = spec.delivery
         self.spec = spec
         self.control = control
+        self.on_hold = control.paused or spec.suspend
         self.replay_policy = Policy(
             concurrency=(
                 delivery.concurrency or settings.concurrency or KINDS[trigger.kind].concurrency

@@ -276,7 +276,7 @@ class Dispatcher:
             for _ in range(2):
                 if track.admit(now):
                     feed.hungry.set()
-                if track.may_send and sender and not (sender.obstacle or config.control.paused):
+                if track.may_send and sender and not (sender.obstacle or config.on_hold):
                     for send in queue.due(lanes, now):
                         self._send(feed, queue, send)
                     wake_at = min(wake_at, queue.wake_at)

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     NO_TARGET = "NoTarget"  # there is nowhere to send events, so they are only stored
     NO_RELAY = "NoRelay"
     PAUSED = "Paused"
+    SUSPENDED = "Suspended"
     NO_ROUTER = "NoRouter"  # the relay was given no --router-url
     UNKNOWN_ENDPOINT = "UnknownEndpoint"  # it does not exist, or the namespace may not use it
     UNREACHABLE = "TargetUnreachable"

@@ -26,6 +26,9 @@ spec:
         - {name: Delivery, type: string, jsonPath: '.status.conditions[?(@.type=="Delivering")].reason'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
+        - {name: Suspended, type: boolean, jsonPath: .spec.suspend}
+        - {name: Backlog, type: integer, jsonPath: .status.backlog}
+        - {name: Dead, type: integer, jsonPath: .status.deadLetters}
       schema:
         openAPIV3Schema:
           description: >-
@@ -149,6 +152,11 @@ spec:
                   description: >-
                     Number each request with X-Courier-Sync, and send SYNCED once every object's state
                     has been delivered under a new number, so that a mirror can remove its older rows.
+                  type: boolean
+                suspend:
+                  description: >-
+                    Keep storing events, but deliver nothing, not even a replay, until this is false
+                    again. It is independent of an operator's pause.
                   type: boolean
                 fieldSelector:
                   description: >-
@@ -354,6 +362,26 @@ spec:
                   description: The generation of the spec that the conditions describe.
                   type: integer
                   format: int64
+                backlog:
+                  description: How many events wait for delivery. Written at most every 10 seconds.
+                  type: integer
+                  format: int64
+                  default: 0
+                deadLetters:
+                  description: How many events have been given up. Written at most every 10 seconds.
+                  type: integer
+                  format: int64
+                  default: 0
+                lastRequest:
+                  description: What came of the latest kubecourier.io/request annotation.
+                  type: object
+                  properties:
+                    id:
+                      description: The request's id.
+                      type: string
+                    result:
+                      description: What was done, or what was wrong with the request.
+                      type: string
                 conditions:
                   description: >-
                     Subscribed and Ready: no change is missed from now on. Delivering: the target

@@ -41,6 +41,15 @@ class TriggerRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def target(self) -> Target | None:
         return self.spec.target if self.spec else None
 
+    @property
+    def suspended(self) -> bool:
+        return bool(self.spec and self.spec.suspend)
+
+    @property
+    def format(self) -> int:
+        """A relay that reads only the first format would deliver in spite of `suspend`."""
+        return 2 if self.suspended else FIRST_FORMAT
+
 
 class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A request to send stored events again."""

@@ -109,6 +109,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     target: Target | None = None
     delivery: Delivery = Delivery()
     sync: bool = False
+    suspend: bool = False
 
     @property
     def sends_old_object(self) -> bool:

@@ -112,6 +112,7 @@ class _Spec(_Section):
     on_change: _Texts = []
     when: str = ""
     sync: bool = False
+    suspend: bool = False
     target: _Target | None = None
     delivery: _Delivery = field(default_factory=_Delivery)
 
@@ -130,6 +131,7 @@ def parse(manifest: Manifest) -> Spec:
         target=_target(spec.target) if spec.target else None,
         delivery=_delivery(spec.delivery),
         sync=_sync(spec),
+        suspend=spec.suspend,
     )
 
 

@@ -9,6 +9,7 @@ from kubecourier.cli import terminal
 from kubecourier.operations import replays
 from kubecourier.operations.errors import OperationError
 from kubecourier.operations.store import Store, Trigger
+from kubecourier.schemas import cures
 from kubecourier.schemas.state import Job
 
 POLL = 0.2
@@ -51,6 +52,8 @@ async def warn_of_letters(trigger: Trigger) -> None:
 async def obstacle_to(store: Store, trigger: Trigger) -> str:
     if (await trigger.control()).paused:
         return f"{trigger} is paused: nothing is sent until `kubecourier resume {trigger}`"
+    if trigger.record.suspended:
+        return f"{trigger} is suspended: nothing is sent until `{cures.resume(trigger.ref)}`"
     if not await store.has_relay(trigger):
         return "no relay is running: nothing is sent until one is"
     return ""

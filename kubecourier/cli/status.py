@@ -31,6 +31,7 @@ _COLOURS: dict[str, str] = {
     Reason.NO_TARGET: "green",
     Reason.STARTING: "yellow",
     Reason.PAUSED: "yellow",
+    Reason.SUSPENDED: "yellow",
     DEAD_LETTERS: "yellow",
     WARNING: "yellow",
     DELETED: "dim",

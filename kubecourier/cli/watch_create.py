@@ -68,6 +68,7 @@ KIND = click.Choice(list(KINDS), case_sensitive=False)
 @click.option("--for", "hold_for", type=_DURATION, help="How long it must hold before ADDED.")
 @click.option("--keep-for", type=_DURATION, help="How long it must be false before DELETED.")
 @click.option("--sync", is_flag=True, help="Number the requests, and end each sync with SYNCED.")
+@click.option("--suspend", is_flag=True, help="Store events, but deliver none yet.")
 @click.option("--function", type=TEXT, metavar="NAME", help="The Fission function to call.")
 @click.option(
     "--alias",

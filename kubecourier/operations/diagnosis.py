@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.members import owner
+from kubecourier.schemas import cures
 from kubecourier.schemas.conditions import Problem, Reason
 from kubecourier.schemas.losses import LossReason
 from kubecourier.schemas.state import Held, Job, Member, Report, TriggerRecord
@@ -34,6 +35,7 @@ NEXT_STEPS: dict[str, str] = {
     Reason.INTERNAL_ERROR: "Read the log of the replica that owns the trigger.",
     Reason.NO_RELAY: "Start `kubecourier relay`, or see why its pod is not ready. Events wait.",
     Reason.PAUSED: "Run `kubecourier resume {trigger}`.",
+    Reason.SUSPENDED: "Run `{resume}`.",
     Reason.NO_ROUTER: "Give the relay --router-url, such as http://router-internal.fission:8889.",
     Reason.UNKNOWN_ENDPOINT: "Add the endpoint to the relay's --endpoints file, with {namespace} "
     "among its namespaces.",
@@ -144,6 +146,7 @@ def advise(
     steps |= _NEXT_STEPS_FOR_REPLAYS if replay else {}
     step = steps.get(problem.reason, _UNKNOWN_REASON).format(
         trigger=ref,
+        resume=cures.resume(ref),
         namespace=ref.namespace,
         name=ref.name,
         kind=ref.kind.lower(),
@@ -201,6 +204,8 @@ def _of_delivery(
         yield advise(record, Problem(Reason.BROKER_UNAVAILABLE, relay.stalled))
     if paused:
         yield advise(record, Problem(Reason.PAUSED, "an operator has paused deliveries"))
+    if record.suspended:
+        yield advise(record, Problem(Reason.SUSPENDED, "the trigger's spec.suspend is true"))
     problem = report.problem if report.problem and report.problem.reason != Reason.PAUSED else None
     alike = [each for each in held if problem and each.problem.reason == problem.reason]
     replay = next((job for job in jobs if job.id == report.replay), None)

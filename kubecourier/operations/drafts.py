@@ -38,6 +38,7 @@ class Draft:
     hold_for: str | None = None
     keep_for: str | None = None
     sync: bool = False
+    suspend: bool = False
     function: str | None = None
     alias: str | None = None
     function_version: str | None = None
@@ -102,6 +103,7 @@ class Draft:
             when=self.when,
             **{"while": _given(**rule)},
             sync=self.sync or None,
+            suspend=self.suspend or None,
             target=_given(
                 function=_given(**function),
                 endpoint=self.endpoint,
