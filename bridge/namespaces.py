@@ -5,11 +5,11 @@ that enters or leaves costs requests of its own.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Protocol
 
-from kubecourier.bridge.diff import Diff
-from kubecourier.bridge.recorder import Recorder
+from kubecourier.bridge.diff import Diff, Step
 from kubecourier.kube.discovery import Resource
 from kubecourier.kube.observations import (
     BOOKMARK,
@@ -24,9 +24,20 @@ from kubecourier.kube.observations import (
 from kubecourier.kube.reflectors import Reflectors
 from kubecourier.kube.source import Source
 from kubecourier.schemas.conditions import Problem, TriggerError
+from kubecourier.schemas.index import Index
 from kubecourier.schemas.records import Selected
 
 NAMESPACES = Resource("v1", "namespaces", "Namespace", namespaced=False)
+
+
+class Recorder(Protocol):
+    """The bridge's recorder, or that of `kubecourier try`."""
+
+    index: Index
+
+    async def record(self, diff: Diff, steps: Iterable[Step]) -> None: ...
+
+    async def flush(self) -> None: ...
 
 
 class Selection:

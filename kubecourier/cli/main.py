@@ -11,6 +11,7 @@ from kubecourier import __version__
 COMMANDS = {
     "Triggers": {
         "watch": "Create, list, delete or wait for triggers.",
+        "try": "Run one trigger here, without NATS, and show its requests.",
         "check": "Say what a move from Fission's KubeWatcher will change.",
     },
     "Operate": {

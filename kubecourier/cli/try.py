@@ -1,0 +1,164 @@
+"""`kubecourier try`."""  # noqa: N999 (a command's module has its name)
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+from yarl import URL
+
+from kubecourier.bridge.scopes import Scopes
+from kubecourier.cel.specs import read_spec
+from kubecourier.cli import arguments, terminal
+from kubecourier.cli.arguments import Place, place_options
+from kubecourier.cli.kube import connect
+from kubecourier.cli.options import Parsed
+from kubecourier.cli.running import run, until_unread
+from kubecourier.operations import cluster
+from kubecourier.operations.errors import OperationError
+from kubecourier.relay.targets.endpoint import Endpoint
+from kubecourier.relay.targets.endpoints import Endpoints, EndpointsError
+from kubecourier.relay.targets.http import Client
+from kubecourier.schemas.kinds import KINDS
+from kubecourier.schemas.triggers import Delivery, Manifest, Ref, Spec
+from kubecourier.trial import files, live, offline
+from kubecourier.trial.recorder import MemoryRecorder
+from kubecourier.trial.reporter import Outcome, Reporter
+
+
+def _url(text: str) -> URL:
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("write it like http://localhost:8000/")
+    return url
+
+
+@click.command("try")
+@click.argument("trigger", required=False)
+@click.option("-f", "--file", type=click.File("rb"), help="Read the trigger from this file.")
+@click.option(
+    "--from",
+    "objects",
+    type=click.File("rb"),
+    help="Read objects from YAML, JSON or `tail -o json` lines, and use no cluster.",
+)
+@click.option("--forward-to", type=Parsed("url", _url), help="POST each request to this URL.")
+@click.option(
+    "--endpoints",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The relay's endpoints file, to show an endpoint's body.",
+)
+@click.option("--cluster-name", default="", help="The bridge's --cluster-name.")
+@click.option("--no-follow", is_flag=True, help="End after the existing objects.")
+@arguments.output("text", "json")
+@place_options
+def command(place: Place, trigger: str | None, file: BinaryIO | None, **flags: Any) -> None:
+    """Run one trigger here, and print each request, or the field that dropped the change.
+
+    It needs only a kubeconfig that may read the objects. It stores nothing and retries nothing,
+    and exits with 1 if a request failed. With -f, TRIGGER picks one of the file's triggers.
+
+    \b
+    Examples:
+      kubecourier try -f trigger.yaml --forward-to http://localhost:8000/
+      kubecourier try -f trigger.yaml --from pods.yaml
+      kubecourier try shop/podwatch --no-follow
+    """
+
+    async def work() -> None:
+        if file:
+            manifest: Manifest = _from_file(file, trigger, place, offline=bool(flags["objects"]))
+        elif trigger:
+            manifest = await _from_cluster(place.qualify(trigger), place)
+        else:
+            raise OperationError("no trigger is given: name one, or give -f FILE")
+        await _try(manifest, place, **flags)
+
+    run(work())
+
+
+def _from_file(file: BinaryIO, name: str | None, place: Place, *, offline: bool) -> Manifest:
+    manifest = files.read_trigger(file, name)
+    metadata = manifest["metadata"]
+    if not metadata.get("namespace"):
+        metadata["namespace"] = (place.given or "default") if offline else place.namespace
+    if place.given not in (None, metadata["namespace"]):
+        raise OperationError(f"the trigger's namespace is {metadata['namespace']}: leave out -n")
+    return manifest
+
+
+async def _from_cluster(name: str, place: Place) -> Manifest:
+    async with connect(place) as api:
+        found = await cluster.named(api, name)
+    if not found:
+        raise OperationError(f"the cluster has no trigger {name}: check the name, or give -f FILE")
+    return found[0]
+
+
+async def _try(
+    manifest: Manifest,
+    place: Place,
+    objects: BinaryIO | None,
+    forward_to: URL | None,
+    endpoints: Path | None,
+    cluster_name: str,
+    no_follow: bool,
+    output: str,
+) -> None:
+    spec = read_spec(KINDS[manifest["kind"]], manifest)
+    ref = Ref(manifest["kind"], manifest["metadata"]["namespace"], manifest["metadata"]["name"], "")
+    endpoint = _endpoint(endpoints, spec, ref.namespace)
+    terminal.note(f"Trying {ref}. Nothing is stored, and nothing is retried.")
+    if spec.delivery != Delivery(timeout=spec.delivery.timeout):
+        terminal.warn(
+            "delivery settings, such as a cooldown, do not apply: each event is sent once"
+        )
+    if spec.target is None:
+        terminal.warn("the trigger has no target, so the relay would send none of these requests")
+    show = _print_json if output == "json" else _print_text
+    async with Client.open() as client:
+        reporter = Reporter(ref.namespace, spec, endpoint, client, forward_to, show, terminal.note)
+        recorder = MemoryRecorder(ref, spec, reporter, cluster_name)
+        if objects:
+            await offline.play(files.documents(objects), recorder, reporter)
+        else:
+            async with connect(place) as api:
+                # The user's own rights are the limit here, so the namespace counts as trusted.
+                source = await Scopes(api, [ref.namespace]).resolve(ref, spec.scope)
+                if source.namespace != ref.namespace:
+                    terminal.note(f"The bridge will need --trusted-namespace {ref.namespace}.")
+                await until_unread(
+                    live.watch(source, recorder, terminal.warn, follow=not no_follow)
+                )
+    if reporter.failures:
+        raise OperationError(f"{terminal.count(reporter.failures, 'request')} failed: see above")
+
+
+def _endpoint(path: Path | None, spec: Spec, namespace: str) -> Endpoint | None:
+    name = spec.target.endpoint if spec.target else ""
+    if path is None:
+        if name:
+            terminal.note(f"If endpoint {name} has a body of its own, --endpoints shows it.")
+        return None
+    if not name:
+        raise OperationError("the trigger's target is no endpoint: leave out --endpoints")
+    try:
+        endpoints = Endpoints(path)
+        endpoints.refresh()
+    except EndpointsError as error:
+        raise OperationError(str(error)) from None
+    if endpoint := endpoints.get(name, namespace):
+        return endpoint
+    raise OperationError(f"{path} grants no endpoint {name} to namespace {namespace}: add it")
+
+
+def _print_json(outcome: Outcome) -> None:
+    click.echo(terminal.as_json(outcome, indent=None))
+
+
+def _print_text(outcome: Outcome) -> None:
+    verdict = f"dropped by {outcome.dropped_by}" if outcome.dropped_by else "request"
+    title = terminal.safe(f"{outcome.type:8} {outcome.key}  {verdict}")
+    click.secho(title, bold=True, fg="yellow" if outcome.dropped_by else "green")
+    headers = [f"{name}: {value}" for name, value in (outcome.headers or {}).items()]
+    for line in (*headers, *(outcome.body or "").splitlines(), *outcome.notes):
+        terminal.say(f"  {line}")

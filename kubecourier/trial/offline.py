@@ -1,0 +1,134 @@
+"""Feeds a trial from a file, and does the selecting that the API server would do."""
+
+import re
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from kubecourier.bridge.diff import Diff
+from kubecourier.kube.discovery import Resource
+from kubecourier.kube.observations import Seen
+from kubecourier.operations.errors import OperationError
+from kubecourier.schemas.triggers import Scope
+from kubecourier.schemas.units import format_duration
+from kubecourier.trial.recorder import MemoryRecorder
+from kubecourier.trial.reporter import Outcome, Reporter
+
+Object = dict[str, Any]
+
+
+class _Metadata(msgspec.Struct):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] | None = None
+
+
+class _Shape(msgspec.Struct, rename="camel"):
+    api_version: str
+    kind: str
+    metadata: _Metadata
+
+
+async def play(documents: list[Object], recorder: MemoryRecorder, reporter: Reporter) -> None:
+    """The objects up to the first repeated one are the existing ones. The rest are changes."""
+    scope, index = recorder.spec.scope, recorder.index
+    changes = [_change(each) for each in documents if each.get("type") != "SYNCED"]
+    namespaces = {
+        each["metadata"]["name"]
+        for _, each in changes
+        if each["kind"] == "Namespace" and _has_labels(each, scope.namespace_labels)
+    }
+    changes = [(type, each) for type, each in changes if _is_resource(each, scope)]
+    if not changes:
+        raise OperationError(f"--from holds no {scope.qualified}: add some, or check spec.resource")
+    first = changes[0][1]
+    diff = recorder.new_diff(Resource(first["apiVersion"], scope.resource, first["kind"], True))
+    selected = namespaces if scope.namespace_labels else None
+    await recorder.record(diff, diff.begin_list(recorder.now(), selected))
+    for version, (type, each) in enumerate(changes, 2):
+        metadata = each["metadata"]
+        key = f"{metadata.get('namespace', '')}/{metadata['name']}".removeprefix("/")
+        known = index.objects.get(key)
+        if not index.settled and (type or known):
+            await recorder.record(diff, diff.end_list("1", {}))
+        metadata.setdefault("uid", known.uid if known else str(uuid.uuid4()))
+        seen = Seen(type, key, metadata["uid"], str(version), "", msgspec.json.encode(each))
+        if field := _excluded_by(each, scope, namespaces):
+            if not known:
+                reporter.show(Outcome(key, type or "ADDED", field))
+                continue
+            seen.type, seen.unselected = "DELETED", True
+        await recorder.record(diff, diff.watched([seen]) if index.settled else diff.listed([seen]))
+    if not index.settled:
+        await recorder.record(diff, diff.end_list("1", {}))
+    await _run_out_timers(recorder, diff, reporter.note)
+
+
+async def _run_out_timers(
+    recorder: MemoryRecorder, diff: Diff, note: Callable[[str], None]
+) -> None:
+    timers = diff.drafter.timers
+    while timers and (due := timers.next_at):
+        wait = max(due - recorder.now(), 0)
+        if wait >= 1:
+            note(f"Putting the clock forward by {format_duration(round(wait))}.")
+        recorder.skipped_seconds += wait
+        await recorder.record(diff, diff.fired(timers.take_due(due)))
+
+
+def _change(document: Object) -> tuple[str, Object]:
+    """Return the type, which only a line of `tail` has, and the object."""
+    type, found = "", document
+    if "object" in document and "kind" not in document:
+        type, found = str(document.get("type")), document["object"]
+    try:
+        msgspec.convert(found, _Shape)
+    except msgspec.ValidationError as error:
+        raise OperationError(f"--from holds an invalid object ({error}): mend it") from None
+    return type, found
+
+
+def _is_resource(found: Object, scope: Scope) -> bool:
+    """Without discovery, a kind's plural has to be guessed."""
+    kind = found["kind"].lower()
+    plurals = kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies"
+    return found["apiVersion"].rpartition("/")[0] == scope.group and scope.resource in plurals
+
+
+def _excluded_by(found: Object, scope: Scope, namespaces: set[str]) -> str | None:
+    namespace = found["metadata"].get("namespace", "")
+    if namespace and scope.namespace not in ("", namespace):
+        return "namespace"
+    if scope.namespace_labels and namespace not in namespaces:
+        return "namespaceSelector"
+    if not _has_labels(found, scope.labels):
+        return "selector"
+    return None if _has_fields(found, scope.fields) else "fieldSelector"
+
+
+def _has_labels(found: Object, selector: str) -> bool:
+    labels = found["metadata"].get("labels") or {}
+    for term in re.findall(r"(?:[^,(]|\([^)]*\))+", selector):
+        if match := re.fullmatch(r"(\S+) (in|notin) \((.*)\)", term):
+            holds = (labels.get(match[1]) in match[3].split(",")) == (match[2] == "in")
+        elif match := re.fullmatch(r"(.*?)(!=|==?)(.*)", term):
+            holds = (labels.get(match[1]) == match[3]) != (match[2] == "!=")
+        else:
+            holds = (term.removeprefix("!") in labels) != term.startswith("!")
+        if not holds:
+            return False
+    return True
+
+
+def _has_fields(found: Object, selector: str) -> bool:
+    for path, operator, wanted in re.findall(r"([^,!=]+)(!=|==?)((?:\\.|[^,])*)", selector):
+        value: Any = found
+        for step in path.split("."):
+            value = value.get(step, "") if isinstance(value, dict) else ""
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        if (text == re.sub(r"\\(.)", r"\1", wanted)) == (operator == "!="):
+            return False
+    return True

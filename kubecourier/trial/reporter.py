@@ -1,0 +1,126 @@
+"""Makes each event's request, forwards it, and says what became of each change."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from yarl import URL
+
+from kubecourier.bridge.drafts import DELETED, Candidate
+from kubecourier.bridge.membership import due_at
+from kubecourier.cel.evaluator import Reply
+from kubecourier.cel.expressions import ExpressionError
+from kubecourier.relay.targets import http
+from kubecourier.relay.targets.endpoint import Endpoint
+from kubecourier.relay.targets.rendering import Renderer, Request
+from kubecourier.schemas.changes import without_secret_values
+from kubecourier.schemas.events import Event
+from kubecourier.schemas.triggers import Spec, Target
+from kubecourier.schemas.units import format_duration
+from kubecourier.trial.explain import fields_read
+
+HIDDEN = "(hidden)"
+DEFAULT_TIMEOUT = 60.0
+
+
+class Outcome(Struct, rename="camel"):
+    """What became of one change. It holds no secret."""
+
+    key: str
+    type: str
+    dropped_by: str | None = None
+    headers: dict[str, str] | None = None
+    body: str | None = None
+    notes: list[str] = []
+
+
+@dataclasses.dataclass
+class Reporter:
+    namespace: str
+    spec: Spec
+    endpoint: Endpoint | None
+    client: http.Client
+    forward_to: URL | None
+    show: Callable[[Outcome], None]
+    note: Callable[[str], None]
+    failures: int = 0  # requests that could not be made, or that the handler did not accept
+
+    def __post_init__(self) -> None:
+        self._renderer = Renderer(self.namespace, self.spec.target or Target())
+        self._secret = self.spec.scope.qualified == "secrets"
+
+    def judged(self, candidate: Candidate, seen_as: str, reply: Reply | None) -> None:
+        """Show a change that was dropped, a timer that runs, and any warning."""
+        notes = list(candidate.warnings)
+        if candidate.question and reply and reply.value is not True:
+            if not reply.error:
+                notes.append("the expression is false")
+            old = self._hide(candidate.old) if candidate.old else None
+            notes += fields_read(candidate.question.source, self._hide(candidate.body), old)
+        rule, standing = self.spec.filter.membership, candidate.standing
+        ended = candidate.difference.type is DELETED
+        if rule and standing and not ended and (due := due_at(rule, standing)):
+            left = format_duration(max(due - candidate.now, 1))
+            coming = "DELETED" if standing.member else "ADDED"
+            notes.append(f"timer: {coming} in {left}, unless the condition changes")
+        key = candidate.difference.seen.key
+        if candidate.dropped_by:
+            self.show(Outcome(key, seen_as, candidate.dropped_by, notes=notes))
+        else:
+            for note in notes:
+                self.note(f"{key}: {note}")
+
+    async def send(self, event: Event) -> None:
+        outcome = Outcome(event.key, event.type)
+        try:
+            request = await self._renderer.render(event, self.endpoint)
+            shown = await self._without_secrets(event, request)
+        except ExpressionError as error:
+            self.failures += 1
+            outcome.dropped_by = "endpoint"
+            outcome.notes.append(f"the endpoint's body {error}. It would be a dead letter")
+        else:
+            request.headers["X-Courier-Attempt"] = "1"
+            outcome.headers, outcome.body = request.headers, shown
+            if self.forward_to:
+                outcome.notes.append(await self._forward(self.forward_to, request))
+        self.show(outcome)
+
+    def _hide(self, body: bytes) -> bytes:
+        if not self._secret:
+            return body
+        return msgspec.json.encode(without_secret_values(msgspec.json.decode(body)))
+
+    async def _without_secrets(self, event: Event, request: Request) -> str:
+        """Render again from hidden values, since an expression can encode what it reads."""
+        endpoint = self.endpoint
+        if endpoint and endpoint.secrets:
+            hidden = dict.fromkeys(endpoint.secrets, HIDDEN)
+            endpoint = dataclasses.replace(endpoint, secrets=hidden)
+        elif not self._secret:
+            return request.body.decode()
+        old = self._hide(event.old_body) if event.old_body else None
+        event = replace(event, body=self._hide(event.body), old_body=old)
+        try:
+            return (await self._renderer.render(event, endpoint)).body.decode()
+        except ExpressionError:  # it works only on the real values
+            return HIDDEN
+
+    async def _forward(self, url: URL, request: Request) -> str:
+        headers = dict(request.headers)
+        if self.endpoint:
+            headers |= self.endpoint.signature(request.delivery_id, request.body)
+        timeout = self.spec.delivery.timeout or DEFAULT_TIMEOUT
+        try:
+            status, _, _ = await self.client.post(
+                http.route(url, {}), headers, request.body, timeout, math.inf
+            )
+        except (http.NoConnection, http.Broken, TimeoutError) as error:
+            self.failures += 1
+            return f"the handler did not answer ({str(error) or 'timeout'}): check that it runs"
+        if not 200 <= status < 300:
+            self.failures += 1
+        return f"the handler answered {status}"

@@ -1,0 +1,64 @@
+"""`kubecourier try` on a real API server."""
+
+import json
+
+from kubecourier.sandbox.router import Router
+from tests.harness.calls import events
+from tests.harness.cli import Cli
+from tests.harness.manifests import grant, watch_trigger
+from tests.harness.objects import RESOURCE
+
+OWN_HEADERS = (
+    "Host",
+    "X-Courier-Event-Id",
+    "X-Courier-Log",
+    "X-Courier-Sequence",
+    "X-Fission-Auth",
+)
+
+
+def comparable(request):
+    headers = {k: v for k, v in request.headers.items() if not k.startswith(OWN_HEADERS)}
+    return headers, request.body
+
+
+async def test_with_read_rights_it_sends_what_the_relay_sends(
+    courier, objects, control_plane, tmp_path
+):
+    reader = {"kind": "User", "name": "bob"}
+    await grant(objects.kube, objects.namespace, reader, ("", RESOURCE, "list watch"))
+    await objects.create("a")
+    trigger = await courier.watch(objects, kind="WatchTrigger", omit=["metadata.managedFields"])
+    (file := tmp_path / "trigger.json").write_text(json.dumps(trigger.manifest, indent=2))
+    cli = Cli(KUBECONFIG=control_plane.kubeconfig_for("bob"))
+    async with (
+        Router(secret="") as handler,
+        cli.process("try", "-f", file, "--forward-to", handler.url),
+    ):
+        await handler.wait_for(1, timeout=60)
+        await objects.edit("a")
+        await objects.delete("a")
+        tried = await handler.wait_for(3, timeout=60)
+    relayed = await trigger.called("a", count=3)
+    assert events(tried) == events(relayed)
+    assert list(map(comparable, tried)) == list(map(comparable, relayed))
+
+
+async def test_a_timer_fires_in_a_namespace_that_enters(objects, control_plane, tmp_path):
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": objects.namespace}}
+    labels = {"tried": objects.namespace}
+    spec = {"namespaceSelector": {"matchLabels": labels}, "sync": True}
+    spec["while"] = {"condition": "true", "for": "1s"}
+    manifest = watch_trigger(objects.namespace, "t", resource=RESOURCE, **spec)
+    (file := tmp_path / "trigger.json").write_text(json.dumps(manifest))
+    await objects.create("a")
+    cli = Cli(KUBECONFIG=control_plane.kubeconfig)
+    assert [line["type"] for line in await cli.lines("try", "-f", file, "--no-follow")] == [
+        "SYNCED"
+    ]
+    async with cli.process("try", "-f", file, "-o", "json") as process:
+        assert json.loads(await process.stdout.readline())["type"] == "SYNCED"
+        await objects.kube.patch(namespace, {"metadata": {"labels": labels}})
+        for dropped_by in ("while", None):
+            line = json.loads(await process.stdout.readline())
+            assert (line["type"], line["droppedBy"]) == ("ADDED", dropped_by)

@@ -1,0 +1,80 @@
+"""`kubecourier try --from`, which needs no server."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.harness.cli import Cli
+
+OBJECTS = Path(__file__).with_name("objects.yaml")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+TRIGGERS = [
+    (path, document["metadata"]["name"])
+    for path in sorted(EXAMPLES.rglob("*.yaml"))
+    for document in yaml.safe_load_all(path.read_text())
+    if document.get("kind") == "WatchTrigger"
+]
+cli = Cli()
+
+
+@pytest.fixture
+def trigger(tmp_path):
+    def write(spec):
+        head = "# saved\n---\nkind: WatchTrigger\nmetadata: {name: t, namespace: shop}\n"
+        (path := tmp_path / "trigger.yaml").write_text(f"{head}spec: {spec}\n", newline="\r\n")
+        return "try", "-f", path
+
+    return write
+
+
+@pytest.mark.parametrize(("path", "name"), TRIGGERS, ids=[name for _, name in TRIGGERS])
+async def test_each_example_sends_something(path, name):
+    lines = await cli.lines("try", "-f", path, name, "--from", OBJECTS)
+    sent = [line["type"] for line in lines if line["droppedBy"] is None]
+    assert sent == (["ADDED", "SYNCED"] if name == "mirror" else ["ADDED"])
+
+
+async def test_an_endpoints_body_is_shown_without_its_secrets():
+    files = "-f", EXAMPLES / "alerts/crash-loop.yaml", "--from", OBJECTS
+    waiting, sent = await cli.lines(
+        "try", *files, "--endpoints", EXAMPLES / "recipes/pagerduty.yaml"
+    )
+    assert "timer: ADDED in 1m" in waiting["notes"][0]
+    assert json.loads(sent["body"])["routing_key"] == "(hidden)"
+
+
+async def test_a_mistyped_field_gets_the_nearest(trigger):
+    words = trigger("{resource: pods, while: {condition: 'true', keepfor: 1m}}")
+    assert "did you mean spec.while.keepFor?" in await cli.error(*words, "--from", OBJECTS)
+
+
+async def test_a_false_expression_shows_what_it_read(trigger):
+    words = trigger("{resource: pods, when: 'has(object.metadata.labels.App)'}")
+    shown = await cli.out(*words, "--from", OBJECTS)
+    assert "dropped by when" in shown
+    assert "object.metadata.labels.App is not there: did you mean app?" in shown
+
+
+@pytest.mark.parametrize("when", ["object.data.word == string(1)", "has(object.data.word)"])
+async def test_a_secrets_values_are_hidden(trigger, when):
+    shown = await cli.out(*trigger(f"{{resource: secrets, when: '{when}'}}"), "--from", OBJECTS)
+    assert "(hidden" in shown
+    assert "c2VzYW1l" not in shown
+
+
+async def test_tail_lines_are_changes_and_selectors_apply(trigger):
+    def line(type, app):
+        metadata = {"name": "a", "namespace": "shop", "labels": {"app": app}}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+        return json.dumps({"type": type, "object": pod}) + "\n"
+
+    words = trigger("{resource: pods, selector: {matchLabels: {app: web}}}")
+    changes = line("ADDED", "db") + line("MODIFIED", "web") + line("MODIFIED", "db")
+    shown = await cli.out(*words, "--from", "-", "-o", "json", input=changes)
+    assert [(each["type"], each["droppedBy"]) for each in map(json.loads, shown.splitlines())] == [
+        ("ADDED", "selector"),
+        ("ADDED", None),
+        ("DELETED", None),
+    ]
