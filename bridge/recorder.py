@@ -82,6 +82,7 @@ class Recorder:
             if snapshot or since > max(SNAPSHOT_EVERY, len(index.objects) // 4):
                 await self._writer.snapshot()
             await self._writer.flush()
+            self._status.counts.stored(index.end.events)
 
     async def _record_difference(self, drafter: Drafter, difference: Difference) -> None:
         states, key = self._last_states, difference.seen.key

@@ -44,6 +44,11 @@ class Condition(Struct, frozen=True):
     since: str = field(name="lastTransitionTime", default="")
 
 
+class Counts(Struct, frozen=True, rename="camel"):
+    backlog: int = 0
+    dead_letters: int = 0
+
+
 class Trigger(Struct, frozen=True):
     ref: Ref
     created: str
@@ -53,6 +58,7 @@ class Trigger(Struct, frozen=True):
     spec: bytes  # as JSON: an older CRD lets anything in
     conditions: dict[str, Condition]  # those that the bridge writes, by type
     other_conditions: list[Raw]
+    counts: Counts
 
     @property
     def manifest(self) -> Manifest:
@@ -211,6 +217,7 @@ def _read(kind: str, seen: Seen) -> Trigger:
         spec=bytes(decoded.spec),
         conditions=ours,
         other_conditions=others,
+        counts=_decode_or_none(bytes(decoded.status), Counts) or Counts(),
     )
 
 

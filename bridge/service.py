@@ -7,6 +7,7 @@ from functools import partial
 from kubecourier import __version__
 from kubecourier.bridge import metrics
 from kubecourier.bridge.condition_writer import ConditionWriter
+from kubecourier.bridge.count_writer import TURNS_PER_SECOND, CountWriter
 from kubecourier.bridge.janitor import Janitor
 from kubecourier.bridge.roster import Roster, Trigger
 from kubecourier.bridge.scopes import Scopes
@@ -14,6 +15,7 @@ from kubecourier.bridge.settings import Settings
 from kubecourier.bridge.status import Status
 from kubecourier.bridge.store import Store
 from kubecourier.bridge.takeover import Takeover
+from kubecourier.bridge.turns import Turns
 from kubecourier.bridge.worker import Workers
 from kubecourier.broker.catalog import Catalog
 from kubecourier.broker.client import Broker
@@ -69,6 +71,7 @@ class Bridge:
         self._api = api
         self._health = health
         self._pending = WorkQueue()
+        self._turns = Turns(TURNS_PER_SECOND)
         self._broker = Broker(settings.nats, f"kubecourier bridge {settings.replica_name}")
         self._catalog = Catalog(self._broker, self._pending.add)
         self._members = Members(self._broker, me, self._pending.add_everything)
@@ -138,7 +141,9 @@ class Bridge:
             conditions = ConditionWriter(
                 trigger.ref, self._api, self._roster, self._catalog, self._members
             )
-            status = Status(trigger, conditions, self._catalog, partial(self._workers.cancel, uid))
+            counts = CountWriter(trigger, self._api, self._catalog, self._turns)
+            cancel = partial(self._workers.cancel, uid)
+            status = Status(trigger, conditions, counts, self._catalog, cancel)
             self._statuses.start(uid, status, status.run())
         namesakes = [other.ref for other in self._roster.namesakes(trigger.ref)]
         if uid not in self._workers.workers:

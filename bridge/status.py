@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from kubecourier.bridge.condition_writer import ConditionWriter
 from kubecourier.bridge.conditions import Verdict, show_service
+from kubecourier.bridge.count_writer import CountWriter
 from kubecourier.bridge.metrics import TRIGGER_READY
 from kubecourier.bridge.roster import Trigger
 from kubecourier.bridge.tally import Tally
@@ -33,6 +34,7 @@ class Status:
         self,
         trigger: Trigger,
         conditions: ConditionWriter,
+        counts: CountWriter,
         catalog: Catalog,
         record_lost: Callable[[], None],
     ) -> None:
@@ -41,6 +43,7 @@ class Status:
         self.claimed: TriggerRecord | None = None  # as the worker wrote it
         self.subscribed_since: float | None = None
         self.series = Series(trigger.ref)
+        self.counts = counts
         self._conditions = conditions
         self._catalog = catalog
         self._record_lost = record_lost
@@ -53,7 +56,7 @@ class Status:
 
     async def run(self) -> None:
         try:
-            async with alongside(self._conditions.run()):
+            async with alongside(self._conditions.run(), self.counts.run()):
                 await self._keep_record()
         finally:
             self.series.remove()
@@ -61,6 +64,7 @@ class Status:
     def review(self) -> None:
         """Hear that something about the trigger may have changed, in Kubernetes or in NATS."""
         self._conditions.update(self._verdict)
+        self.counts.review()
         self._record_stale.set()
         self._reviewed.set()
 

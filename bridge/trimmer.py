@@ -42,13 +42,15 @@ LEAST_SLICE, MOST_SLICE = 64 << 10, 1 << 20
 STORE_FULL = (
     "the store ({}, see --store-bytes) is nearly full, and this trigger has used up its share with "
     "waiting events, dead letters and the states of live objects. The watch is paused, and catches "
-    "up when there is room. Mend the function, narrow the trigger or enlarge the store, or see "
-    "kubecourier status, skip, dead drop and replay --cancel"
+    "up when there is room. Mend the function, follow the Delivering condition's cure or narrow "
+    "the trigger. An operator can enlarge the store, or use kubecourier status, skip, dead drop "
+    "and replay --cancel"
 )
 FULL = (
     "--max-bytes ({}) is filled by dead letters, and by all that was stored since the oldest event "
     "that waits or is being replayed. The watch is paused, and catches up when there is room. "
-    "Mend the function, or see kubecourier status, skip, dead drop and replay --cancel"
+    "Mend the function, or follow the Delivering condition's cure. An operator can use "
+    "kubecourier status, skip, dead drop and replay --cancel"
 )
 
 

@@ -65,6 +65,11 @@ class Letters:
             return _decode(await self.stream.get(last_by_subj=f"{self._subject_of(id)}.head"))
         return None
 
+    async def newest(self) -> Letter | None:
+        with suppress(StreamMissing):
+            return _decode(await self.stream.get(last_by_subj=self._heads))
+        return None
+
     async def event(self, letter: Letter) -> Event | None:
         """Return a letter's whole event, unless it has been dropped meanwhile."""
         data = b""

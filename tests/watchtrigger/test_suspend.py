@@ -1,8 +1,15 @@
 """What a tenant can see and do with kubectl alone: `suspend`, the counts and the Events."""
 
+import asyncio
+import time
+from itertools import pairwise
+
 import pytest
 
-from tests.support import condition
+from kubecourier.bridge.count_writer import INTERVAL
+from kubecourier.bridge.turns import Turns
+from kubecourier.sandbox.web import Answer
+from tests.support import condition, eventually
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +53,51 @@ async def test_suspend_holds_beside_an_invalid_edit(courier, objects):
     await trigger.patch(suspend=True, when="object.(")
     await trigger.shows("InvalidSpec")
     await is_suspended(courier, trigger)
+
+
+async def test_a_thousand_busy_triggers_share_one_rate():
+    turns, taken = Turns(per_second=2000), []
+
+    async def busy(number):
+        for _ in range(2):
+            await turns.take()
+            taken.append((number, time.monotonic()))
+
+    await asyncio.gather(*map(busy, range(1000)))
+    assert [number for number, _ in taken] == [*range(1000)] * 2
+    assert taken[-1][1] - taken[0][1] >= 0.95
+
+
+async def test_counts_and_dead_letters_show_with_few_writes(courier, objects):
+    refusal = Answer(422, body="quoted from the object")
+    idle = await courier.watch(objects, "idle", kind="WatchTrigger", when="false")
+    held = await courier.watch(objects, "held", kind="WatchTrigger", suspend=True)
+    refused = await courier.watch(objects, "refused", kind="WatchTrigger", behaviour=refusal)
+    for name in "abc":
+        await objects.create(name)
+
+    def writes(trigger):
+        return courier.api.received(
+            lambda r: r.path.endswith(f"/{trigger.name}/status") and b'"backlog"' in r.body
+        )
+
+    async def shown():
+        found = [
+            (await courier.kube.get(each.manifest))["status"] for each in (idle, held, refused)
+        ]
+        counts = [(status["backlog"], status["deadLetters"]) for status in found]
+        assert counts == [(0, 0), (3, 0), (0, 3)]
+        events = await courier.kube.list("v1", "Event", objects.namespace)
+        return [event for event in events if event["reason"] == "DeadLetters"]
+
+    [event] = await eventually(shown, timeout=60)
+    assert (event["type"], event["involvedObject"]["uid"]) == ("Warning", refused.uid)
+    assert "422" in event["message"]
+    assert "kubecourier.io/request=" in event["message"]
+    assert "quoted" not in event["message"]
+
+    await held.patch(suspend=False)
+    await eventually(lambda: writes(held)[-1].json["status"]["backlog"] == 0, timeout=60)
+    times = [write.time for write in writes(held)]
+    assert min(later - earlier for earlier, later in pairwise(times)) >= INTERVAL
+    assert not writes(idle)
