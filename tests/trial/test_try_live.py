@@ -62,3 +62,13 @@ async def test_a_timer_fires_in_a_namespace_that_enters(objects, control_plane, 
         for dropped_by in ("while", None):
             line = json.loads(await process.stdout.readline())
             assert (line["type"], line["droppedBy"]) == ("ADDED", dropped_by)
+
+
+async def test_a_fission_trigger_in_the_cluster_is_tried_by_its_name(
+    courier, objects, control_plane
+):
+    await objects.create("a")
+    await courier.watch(objects)
+    cli = Cli(KUBECONFIG=control_plane.kubeconfig)
+    [line] = await cli.lines("try", f"{objects.namespace}/watch", "--no-follow")
+    assert (line["key"], line["droppedBy"]) == (f"{objects.namespace}/a", None)
