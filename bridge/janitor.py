@@ -182,6 +182,7 @@ class Janitor:
         await self._delete_events(uid)
         await tables.progress.erase(uid)
         # The trigger's record last: while it is there, a crash here is made good.
+        await tables.requests.erase(uid)
         for table in (tables.controls, tables.reports, tables.triggers):
             await table.update(uid, lambda _: None)
             await table.erase(uid)

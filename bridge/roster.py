@@ -27,6 +27,7 @@ from kubecourier.schemas.conditions import Reason
 from kubecourier.schemas.fission import ANNOTATION
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.nesting import decode_any_depth
+from kubecourier.schemas.requests import REQUEST_ANNOTATION
 from kubecourier.schemas.triggers import Kind, Manifest, Ref
 from kubecourier.service.health import Health
 from kubecourier.service.logs import logger
@@ -54,11 +55,12 @@ class Trigger(Struct, frozen=True):
     created: str
     version: str
     generation: int
-    annotations: dict[str, str]  # only kubecourier's
+    annotations: dict[str, str]  # only kubecourier's settings
     spec: bytes  # as JSON: an older CRD lets anything in
     conditions: dict[str, Condition]  # those that the bridge writes, by type
     other_conditions: list[Raw]
     counts: Counts
+    request: str = ""  # kept apart from `annotations`, since it is no reason to restart a worker
 
     @property
     def manifest(self) -> Manifest:
@@ -200,6 +202,7 @@ def _read(kind: str, seen: Seen) -> Trigger:
     """No content may make this fail: every bridge reads every trigger."""
     decoded = _decode_or_none(seen.body, _Manifest) or _Manifest()
     annotations = decoded.metadata.annotations or {}
+    request = annotations.pop(REQUEST_ANNOTATION, "")
     ours, others = {}, []
     for raw in (_decode_or_none(bytes(decoded.status), _Status) or _Status()).conditions:
         condition = _decode_or_none(bytes(raw), Condition)
@@ -218,6 +221,7 @@ def _read(kind: str, seen: Seen) -> Trigger:
         conditions=ours,
         other_conditions=others,
         counts=_decode_or_none(bytes(decoded.status), Counts) or Counts(),
+        request=request,
     )
 
 

@@ -9,6 +9,7 @@ from kubecourier.bridge import metrics
 from kubecourier.bridge.condition_writer import ConditionWriter
 from kubecourier.bridge.count_writer import TURNS_PER_SECOND, CountWriter
 from kubecourier.bridge.janitor import Janitor
+from kubecourier.bridge.requests import Requests
 from kubecourier.bridge.roster import Roster, Trigger
 from kubecourier.bridge.scopes import Scopes
 from kubecourier.bridge.settings import Settings
@@ -89,6 +90,7 @@ class Bridge:
         self._workers: WorkerGroup[list[Ref]] = WorkerGroup(
             group, self._pending.add
         )  # each with its namesakes
+        self._requests = Requests(api, self._catalog, group, self._pending)
         health.changed = self._pending.add_everything
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -114,6 +116,7 @@ class Bridge:
                 self._assign(),
             ):
                 await stop.wait()
+            await self._requests.end()
             await self._workers.end()
             await self._statuses.end()
             await self._members.leave()
@@ -135,7 +138,10 @@ class Bridge:
         if trigger is None or not self._answers_for(trigger, already=status is not None):
             self._workers.cancel(uid)
             self._statuses.cancel(uid)
+            self._requests.forget(uid)
             return
+        if self._health.passes("catalog"):
+            self._requests.review(trigger)
         if status is None:
             self._workers.cancel(uid)
             conditions = ConditionWriter(

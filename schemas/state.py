@@ -9,6 +9,7 @@ from kubecourier.schemas.conditions import Problem
 from kubecourier.schemas.events import Event, EventType
 from kubecourier.schemas.losses import Loss
 from kubecourier.schemas.records import Position
+from kubecourier.schemas.requests import Outcome
 from kubecourier.schemas.triggers import Ref, Spec, Target
 from kubecourier.schemas.versions import FIRST_FORMAT
 
@@ -87,6 +88,7 @@ class Control(Struct, frozen=True, kw_only=True, omit_defaults=True):
     bury: tuple[int, ...] = ()  # these failing events become dead letters
     discard: int = 0  # waiting events up to this sequence are dropped
     sync: str = ""  # the id of the latest request for a sync. The bridge starts one for a new id
+    requests: tuple[Outcome, ...] = ()  # of the last few requests from tenants
 
     @property
     def format(self) -> int:

@@ -14,6 +14,7 @@ from kubecourier.broker.errors import BrokerError, Conflict, StreamMissing
 from kubecourier.broker.progress import ProgressStore
 from kubecourier.broker.stream import Stream, StreamInfo
 from kubecourier.schemas import versions
+from kubecourier.schemas.requests import Outcomes
 from kubecourier.schemas.state import Control, Progress, Report, TriggerRecord
 from kubecourier.schemas.subjects import token
 
@@ -123,6 +124,7 @@ class Tables:
         self.controls = Table(self.catalog, "control", Control)
         self.reports = Table(self.catalog, "report", Report)
         self.progress = ProgressTable(Bucket(broker, PROGRESS), "progress", Progress)
+        self.requests = Table(self.progress.bucket, "requests", Outcomes)
 
     async def create(self, replicas: int) -> None:
         with suppress(StreamMissing):

@@ -224,3 +224,19 @@ async def test_with_named_namespaces_only_cluster_resources_are_granted_everywhe
 async def test_bad_values_are_refused(values, message):
     with pytest.raises(Failed, match=f"(?s)Error.*{message}"):
         await template(values)
+
+
+@pytest.mark.parametrize(("policies", "writers"), [(True, {"edit", "admin"}), (False, set())])
+async def test_tenants_may_write_triggers_only_under_the_policies(policies, writers):
+    objects = await render({"admissionPolicies": {"enabled": policies}})
+
+    def roles_that_may(verb):
+        return {
+            label.rpartition("-")[2]
+            for found in objects.values()
+            for label in found["metadata"].get("labels", {})
+            if "/aggregate-to-" in label and verb in found["rules"][0]["verbs"]
+        }
+
+    assert roles_that_may("list") == {"view", "edit", "admin"}
+    assert roles_that_may("create") == roles_that_may("patch") == writers

@@ -1,0 +1,116 @@
+"""Carries out a tenant's request once. Its messages name only cures that need no NATS."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from kubecourier.operations import letters, replays
+from kubecourier.operations.errors import OperationError, UnknownTrigger
+from kubecourier.operations.store import Trigger
+from kubecourier.schemas.requests import BadRequest, Outcome, digest_of, id_of, parse_request
+from kubecourier.schemas.state import MAX_JOBS, Control, Job
+from kubecourier.schemas.units import parse_duration
+
+# The other half is kept for operators.
+MAX_TENANT_JOBS = MAX_JOBS // 2
+# Every service holds each `Control` in memory, so it keeps only a few outcomes.
+KEPT_IN_CONTROL = 4
+NOT_READY = "the trigger has no stored events. Wait until it is Ready, and ask with a new id"
+TOO_MANY = (
+    f"{MAX_TENANT_JOBS} replays or retries are still running. They end once the trigger is not "
+    "suspended and its target answers. Then ask with a new id"
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    message: str
+    job: Job | None = None
+    sync: str = ""
+    accepted: bool = True
+
+
+def refusal(message: str) -> Plan:
+    return Plan(message, accepted=False)
+
+
+async def plan(trigger: Trigger, text: str, earlier: Sequence[Outcome]) -> Plan:
+    try:
+        request = parse_request(text)
+        if any(each.accepted and each.id == request.id for each in earlier):
+            return refusal("a request with this id has already run. Ask with a new id")
+        if request.sync:
+            return _plan_sync(trigger)
+        if trigger.record.target is None:
+            return refusal("the trigger has no target. Set spec.target, and ask with a new id")
+        if request.replay:
+            return await _plan_replay(trigger, request.replay.since)
+        return await _plan_retry(trigger)
+    except UnknownTrigger:
+        return refusal(NOT_READY)
+    except (BadRequest, OperationError) as error:
+        return refusal(str(error))
+
+
+def _plan_sync(trigger: Trigger) -> Plan:
+    if not replays.syncs(trigger):
+        return refusal(
+            "only a WatchTrigger with `sync: true` can sync. Setting that field starts a sync"
+        )
+    return Plan("starting a sync", sync=replays.new_id())
+
+
+async def _plan_replay(trigger: Trigger, since: str) -> Plan:
+    found = await replays.plan_events(trigger, since=time.time() - parse_duration(since))
+    message = f"replaying {_count(found.job.total, 'event')} of the last {since.strip()}"
+    if found.gone:
+        message += ". The oldest events of that time may no longer be stored"
+    return Plan(message, found.job if found.job.total else None)
+
+
+async def _plan_retry(trigger: Trigger) -> Plan:
+    retry = await letters.plan_retry(trigger, (), superseded=False, advance=lambda *_: None)
+    # Letters that an operator's replay to another function has left are the operator's to retry.
+    total = 0 if retry.job.function else retry.job.total
+    left = {
+        "superseded by a delivered event": retry.superseded,
+        "being retried already": retry.running,
+        "for another function, or too many for one retry": retry.left_over
+        + (retry.job.total - total),
+    }
+    parts = [f"retrying {_count(total, 'dead letter')}"]
+    parts += [f"Leaving {count:,}: {why}" for why, count in left.items() if count]
+    return Plan(". ".join(parts), retry.job if total else None)
+
+
+async def commit(trigger: Trigger, text: str, plan: Plan) -> Outcome:
+    """Store the work and its outcome in one write, unless another bridge has already done so."""
+    outcome = proposed = Outcome(id_of(text), digest_of(text), plan.accepted, plan.message)
+
+    def change(control: Control) -> Control:
+        nonlocal outcome
+        if stored := find(control.requests, text):
+            outcome = stored
+            return control
+        outcome = proposed
+        if plan.job and len(control.jobs) >= MAX_TENANT_JOBS:
+            outcome = replace(proposed, accepted=False, message=TOO_MANY)
+        elif plan.job:
+            control = replace(control, jobs=(*control.jobs, plan.job))
+        elif plan.sync:
+            control = replace(control, sync=plan.sync)
+        return replace(control, requests=(*control.requests, outcome)[-KEPT_IN_CONTROL:])
+
+    await trigger.ask(change)
+    return outcome
+
+
+def find(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
+    digest = digest_of(text)
+    return next((each for each in outcomes if each.digest == digest), None)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

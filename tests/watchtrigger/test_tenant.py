@@ -1,0 +1,105 @@
+"""What a tenant can do with kubectl alone."""
+
+import json
+
+from msgspec.structs import replace
+
+from kubecourier.broker.buckets import Tables
+from kubecourier.sandbox.manifests import fission_trigger, manifest, pod
+from kubecourier.schemas.requests import REQUEST_ANNOTATION
+from tests.deploy.chart import render
+from tests.harness.manifests import RBAC, path_of, unique, watch_trigger
+from tests.support import condition, eventually
+
+
+async def admin_of(kube, namespace):
+    """No controller aggregates roles here, so this binds the parts of `admin` as one Role."""
+    name = unique("tenant")
+    roles = [*(await render({})).values(), *await kube.list(f"{RBAC}/v1", "ClusterRole")]
+    built_in = {f"system:aggregate-to-{role}" for role in ("view", "edit", "admin")}
+    rules = [
+        rule
+        for role in roles
+        if role["metadata"]["name"] in built_in
+        or f"{RBAC}/aggregate-to-admin" in role["metadata"].get("labels", {})
+        for rule in role["rules"]
+    ]
+    await kube.create(manifest(f"{RBAC}/v1", "Role", namespace, name) | {"rules": rules})
+    binding = {"roleRef": {"kind": "Role", "name": name}}
+    binding["subjects"] = [{"kind": "User", "name": name}]
+    await kube.create(manifest(f"{RBAC}/v1", "RoleBinding", namespace, name) | binding)
+    return kube.impersonate(name)
+
+
+async def event(kube, trigger, words):
+    """Waits for an Event of the trigger that has these words, and returns its reason."""
+
+    async def find():
+        metadata = trigger["metadata"]
+        about = f"involvedObject.uid={metadata['uid']}"
+        events = await kube.list("v1", "Event", metadata["namespace"], fieldSelector=about)
+        return next((each["reason"] for each in events if words in each["message"]), None)
+
+    return await eventually(find)
+
+
+async def ask(kube, trigger, request, words):
+    text = request if isinstance(request, str) else json.dumps(request)
+    await kube.patch(trigger, {"metadata": {"annotations": {REQUEST_ANNOTATION: text}}})
+    return await event(kube, trigger, words)
+
+
+async def test_a_namespaces_admin_mends_a_trigger(courier, kube, namespace):
+    tenant = await admin_of(kube, namespace)
+    trigger = await tenant.create(watch_trigger(namespace, "story", resource="pods"))
+    path, uid = path_of(trigger), trigger["metadata"]["uid"]
+    await condition(tenant, trigger)
+    courier.router.behave(422, path=path)
+    await tenant.create(pod(namespace, "a"))
+    await condition(tenant, trigger)  # DEAD
+
+    await tenant.patch(trigger, {"spec": {"suspend": True}})  # SUSPEND
+    await condition(tenant, trigger, "Delivering", "False", "Suspended")  # SUSPEND
+    courier.router.behave(200, path=path)
+    await tenant.patch(trigger, {"spec": {"suspend": False}})  # SUSPEND
+
+    await ask(tenant, trigger, {"id": "1", "retry": "all"}, "retrying 1 dead letter")
+    await courier.router.wait_for(1, path=path, status=200)
+    await ask(tenant, trigger, {"id": "2", "replay": {"since": "1h"}}, "replaying 1 event")
+    await courier.router.wait_for(2, path=path, status=200)
+    last = (await tenant.get(trigger))["status"]["lastRequest"]  # LAST
+    assert (last["id"], last["result"]) == ("2", "Accepted")  # LAST
+
+    await courier.bridge.kill()
+    # An older relay leaves out the field that it does not know when it ends a job.
+    controls = Tables(courier.broker).controls
+    await controls.update(uid, lambda control: replace(control, requests=()))
+    await courier.start()
+    await tenant.create(pod(namespace, "b"))
+    await courier.until(trigger, "ADDED", "b")
+    await ask(tenant, trigger, {"id": "2", "replay": {"since": "2h"}}, "has already run")
+    assert not (await controls.get(uid))[0].jobs
+    delivered = courier.router.received(path=path, status=200)
+    assert [request.name for request in delivered] == ["a", "a", "b"]
+
+
+async def test_fissions_kind_takes_requests_and_says_what_is_wrong(courier, kube, namespace):
+    old = {REQUEST_ANNOTATION: '{"id": "old", "replay": {"since": "1h"}}'}
+    trigger = await courier.add(fission_trigger(namespace, "asks", annotations=old))
+    assert await event(kube, trigger, "may have run before") == "RequestRefused"
+    await kube.create(pod(namespace, "a"))
+    await courier.calls(trigger)
+    elsewhere = {"id": "1", "replay": {"since": "1h", "function": "other"}}
+    assert await ask(kube, trigger, elsewhere, "unknown field `function`") == "RequestRefused"
+    assert await ask(kube, trigger, "retry", "malformed") == "RequestRefused"
+    replay = {"id": "1", "replay": {"since": "1h"}}
+    assert await ask(kube, trigger, replay, "replaying 1 event") == "RequestAccepted"
+    _, again = await courier.calls(trigger, 2)
+    assert again.headers["X-Courier-Replay"]
+
+
+async def test_a_request_starts_a_sync(courier, kube, namespace):
+    trigger = await courier.add(watch_trigger(namespace, "mirror", resource="pods", sync=True))
+    await courier.calls(trigger)
+    await ask(kube, trigger, {"id": "1", "sync": True}, "starting a sync")
+    assert [request.type for request in await courier.calls(trigger, 2)] == ["SYNCED"] * 2
