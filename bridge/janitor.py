@@ -181,8 +181,8 @@ class Janitor:
             return
         await self._delete_events(uid)
         await tables.progress.erase(uid)
-        # The trigger's record last: while it is there, a crash here is made good.
         await tables.requests.erase(uid)
+        # The trigger's record last: while it is there, a crash here is made good.
         for table in (tables.controls, tables.reports, tables.triggers):
             await table.update(uid, lambda _: None)
             await table.erase(uid)

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from kubecourier.bridge.kube_events import timestamp, write_event
+from kubecourier.bridge.kube_events import write_event
 from kubecourier.bridge.roster import Trigger
 from kubecourier.broker.catalog import Catalog
 from kubecourier.kube.api import Api, ApiError
@@ -28,6 +28,7 @@ from kubecourier.service.tasks import WorkerGroup, WorkQueue, as_trigger_error
 PLANNED_AT_ONCE = 2
 REST = 2.0  # the least seconds between two requests of one namespace
 REMEMBERED = 100
+ANSWERED = "this request has been answered before. Ask with a new id"
 INHERITED = (
     "it was on the trigger before the trigger had stored anything, so it may have run before. "
     "Once the trigger is Ready, ask with a new id"
@@ -84,6 +85,8 @@ class Requests:
         outcome = requests.find(known.latest, text)
         if outcome and outcome.digest == known.told:
             return
+        if outcome and (known.told or outcome != known.latest[-1]):  # an earlier one is back
+            outcome = replace(outcome, accepted=False, message=ANSWERED)
         if outcome is None and inherited:  # stored without waiting, so that a restart knows it
             outcome = await self._commit(ref, text, requests.refusal(INHERITED))
         async with self._turn(ref.namespace):
@@ -117,9 +120,9 @@ class Requests:
         outcome = await requests.commit(self._stored(ref), text, plan)
 
         def remember(old: Outcomes | None) -> Outcomes:
-            old = old or Outcomes()
-            others = [each for each in old.latest if each.digest != outcome.digest]
-            return replace(old, latest=(*others, outcome)[-REMEMBERED:])
+            if old and requests.find(old.latest, text):
+                return old
+            return Outcomes(latest=(*(old.latest if old else ()), outcome)[-REMEMBERED:])
 
         await self._catalog.tables.requests.update(ref.uid, remember)
         return outcome
@@ -127,12 +130,7 @@ class Requests:
     async def _tell(self, ref: Ref, outcome: Outcome) -> None:
         result, type = ("Accepted", "Normal") if outcome.accepted else ("Refused", "Warning")
         if ref.kind == "WatchTrigger":
-            last = {
-                "id": outcome.id,
-                "result": result,
-                "message": outcome.message,
-                "time": timestamp(),
-            }
+            last = {"id": outcome.id, "result": f"{result}: {outcome.message}"}
             patch = {"metadata": {"uid": ref.uid}, "status": {"lastRequest": last}}
             path = f"{KINDS[ref.kind].path(ref.namespace, ref.name)}/status"
             try:

@@ -45,7 +45,7 @@ class Outcomes(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A trigger's latest requests. Only the bridge reads and writes this record."""
 
     latest: tuple[Outcome, ...] = ()
-    told: str = ""  # the digest of the last request whose outcome was written to Kubernetes
+    told: str = ""  # the digest of the outcome that Kubernetes shows; empty while a new one waits
 
 
 def parse_request(text: str) -> Request:

@@ -5,6 +5,7 @@ import json
 from msgspec.structs import replace
 
 from kubecourier.broker.buckets import Tables
+from kubecourier.broker.letters import Letters
 from kubecourier.sandbox.manifests import fission_trigger, manifest, pod
 from kubecourier.schemas.requests import REQUEST_ANNOTATION
 from tests.deploy.chart import render
@@ -56,19 +57,19 @@ async def test_a_namespaces_admin_mends_a_trigger(courier, kube, namespace):
     await condition(tenant, trigger)
     courier.router.behave(422, path=path)
     await tenant.create(pod(namespace, "a"))
-    await condition(tenant, trigger)  # DEAD
+    await eventually(Letters(courier.broker, uid).count)  # DEAD
 
-    await tenant.patch(trigger, {"spec": {"suspend": True}})  # SUSPEND
-    await condition(tenant, trigger, "Delivering", "False", "Suspended")  # SUSPEND
+    await tenant.patch(trigger, {"spec": {"suspend": True}})
+    await condition(tenant, trigger, "Delivering", "False", "Suspended")
     courier.router.behave(200, path=path)
-    await tenant.patch(trigger, {"spec": {"suspend": False}})  # SUSPEND
+    await tenant.patch(trigger, {"spec": {"suspend": False}})
 
     await ask(tenant, trigger, {"id": "1", "retry": "all"}, "retrying 1 dead letter")
     await courier.router.wait_for(1, path=path, status=200)
     await ask(tenant, trigger, {"id": "2", "replay": {"since": "1h"}}, "replaying 1 event")
     await courier.router.wait_for(2, path=path, status=200)
-    last = (await tenant.get(trigger))["status"]["lastRequest"]  # LAST
-    assert (last["id"], last["result"]) == ("2", "Accepted")  # LAST
+    last = (await tenant.get(trigger))["status"]["lastRequest"]
+    assert last == {"id": "2", "result": "Accepted: replaying 1 event of the last 1h"}
 
     await courier.bridge.kill()
     # An older relay leaves out the field that it does not know when it ends a job.
@@ -78,6 +79,7 @@ async def test_a_namespaces_admin_mends_a_trigger(courier, kube, namespace):
     await tenant.create(pod(namespace, "b"))
     await courier.until(trigger, "ADDED", "b")
     await ask(tenant, trigger, {"id": "2", "replay": {"since": "2h"}}, "has already run")
+    await ask(tenant, trigger, {"id": "1", "retry": "all"}, "answered before")
     assert not (await controls.get(uid))[0].jobs
     delivered = courier.router.received(path=path, status=200)
     assert [request.name for request in delivered] == ["a", "a", "b"]
