@@ -23,7 +23,7 @@ async def admin_of(kube, namespace):
         for role in roles
         if role["metadata"]["name"] in built_in
         or f"{RBAC}/aggregate-to-admin" in role["metadata"].get("labels", {})
-        for rule in role["rules"]
+        for rule in role["rules"] or ()
     ]
     await kube.create(manifest(f"{RBAC}/v1", "Role", namespace, name) | {"rules": rules})
     binding = {"roleRef": {"kind": "Role", "name": name}}
