@@ -5,7 +5,6 @@ import json
 from msgspec.structs import replace
 
 from kubecourier.broker.buckets import Tables
-from kubecourier.broker.letters import Letters
 from kubecourier.sandbox.manifests import fission_trigger, manifest, pod
 from kubecourier.schemas.requests import REQUEST_ANNOTATION
 from tests.deploy.chart import render
@@ -57,7 +56,7 @@ async def test_a_namespaces_admin_mends_a_trigger(courier, kube, namespace):
     await condition(tenant, trigger)
     courier.router.behave(422, path=path)
     await tenant.create(pod(namespace, "a"))
-    await eventually(Letters(courier.broker, uid).count)  # DEAD
+    assert await event(tenant, trigger, "422") == "DeadLetters"
 
     await tenant.patch(trigger, {"spec": {"suspend": True}})
     await condition(tenant, trigger, "Delivering", "False", "Suspended")
