@@ -27,6 +27,7 @@ REST = 0.5  # between two writes
 # A relay that is only being restarted is not worth a write to every trigger.
 RELAY_GRACE = 5.0
 WARN_AGAIN_AFTER = 600.0
+NOT_FOUND_TRIES = 4  # an API server that has just started answers 404 for custom resources
 CONFLICT = Finding(
     "Unknown",
     Reason.BRIDGE_CONFLICT,
@@ -50,6 +51,7 @@ class ConditionWriter:
         # The trigger's version after the last write, if that was kept and has not been replaced.
         self._version: str | None = None
         self._seen = ""  # the trigger's version when it was last looked at
+        self._not_found = 0
         self._rivalry = Rivalry()
         self._relay_missed: float | None = None
         self._warned: dict[str, float] = {}
@@ -90,8 +92,7 @@ class ConditionWriter:
         wanted = self._derive(verdict, before)
         if _in_conflict(wanted) and _in_conflict(before, verdict.generation):
             self._written, self._version = before, self._version or trigger.version
-        elif not _alike(wanted, before):
-            await self._patch(trigger, wanted)
+        elif not _alike(wanted, before) and await self._patch(trigger, wanted):
             for type in ("Ready", "Delivering"):
                 if replace(wanted[type], since="") != replace(
                     before.get(type, Condition()), since=""
@@ -139,7 +140,8 @@ class ConditionWriter:
             return 0
         return self._relay_missed + RELAY_GRACE - time.monotonic()
 
-    async def _patch(self, trigger: Trigger, wanted: dict[str, Condition]) -> None:
+    async def _patch(self, trigger: Trigger, wanted: dict[str, Condition]) -> bool:
+        """Return False if it is to be tried again."""
         ref, status = self._ref, {"conditions": [*wanted.values(), *trigger.other_conditions]}
         path = f"{KINDS[ref.kind].path(ref.namespace, ref.name)}/status"
         try:
@@ -150,9 +152,17 @@ class ConditionWriter:
             if error.status not in (404, 409):  # the trigger has gone, or has no status
                 raise
             answer = {}
+            if error.status == 404 and self._not_found < NOT_FOUND_TRIES:
+                self._not_found += 1
+                await asyncio.sleep(self._not_found)
+                self._stale.set()
+                return False
+        else:
+            self._not_found = 0
         kept = answer.get("status", {}).get("conditions")  # an older CRD has no room for them
         self._written = wanted
         self._version = answer["metadata"]["resourceVersion"] if kept else None
+        return True
 
     async def _warn(self, condition: Condition) -> None:
         reason, now = condition.reason, time.monotonic()

@@ -112,6 +112,8 @@ async def _try(
         terminal.warn(
             "delivery settings, such as a cooldown, do not apply: each event is sent once"
         )
+    if spec.suspend:
+        terminal.warn("the trigger is suspended, so the relay would hold these requests back")
     if spec.target is None:
         terminal.warn("the trigger has no target, so the relay would send none of these requests")
     show = _print_json if output == "json" else _print_text
