@@ -16,6 +16,7 @@ from bench.scenarios import (
     namespaces,
     outage,
     scale,
+    statuses,
     timers,
     triggers,
 )
@@ -33,6 +34,7 @@ SCENARIOS = {
     "held": Scenario(held.run, 1),
     "backlog": Scenario(backlog.run, 1),
     "triggers": Scenario(triggers.run, 1),
+    "statuses": Scenario(statuses.run, 1),
     "filtered": Scenario(filtered.run, 3),
     "churn": Scenario(churn.run, 1),
     "deletions": Scenario(deletions.run, 1),
