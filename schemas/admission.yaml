@@ -61,6 +61,18 @@ spec:
           authorizer.group('').resource('namespaces').check(verb).allowed())
       reason: Forbidden
       message: you must be allowed to list and watch Namespaces to use namespaceSelector
+    # The log outlasts an edit, and its events go to whatever the target is by then.
+    - expression: >-
+        oldObject == null || ['list', 'watch'].all(verb,
+          authorizer.group(oldObject.spec.?group.orValue('')).resource(oldObject.spec.resource)
+            .namespace(
+              has(oldObject.spec.namespaceSelector) || oldObject.spec.?namespace.orValue('') == '*' ? '' :
+              oldObject.spec.?namespace.orValue('') == '' ? request.namespace : oldObject.spec.namespace
+            ).check(verb).allowed())
+      reason: Forbidden
+      message: >-
+        you may not list and watch what this WatchTrigger has stored so far, so may not change it:
+        delete it and create another
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

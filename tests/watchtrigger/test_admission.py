@@ -123,6 +123,13 @@ async def test_anothers_trigger_cannot_be_redirected_but_can_be_finalized(kube, 
     assert await kube.list("kubecourier.io/v1", "WatchTrigger", namespace) == []
 
 
+async def test_anothers_stored_secrets_cannot_be_taken_over(kube, tenant, namespace):
+    trigger = await kube.create(watch_trigger(namespace, resource="secrets"))
+    await tenant.grant("configmaps")
+    with pytest.raises(KubeError, match="has stored so far"):
+        await tenant.patch(trigger, {"spec": {"resource": "configmaps"}})
+
+
 async def test_rights_count_only_in_the_group_and_namespace_watched(kube, tenant, namespace):
     other = unique("other")
     await kube.create_namespace(other)
