@@ -11,6 +11,10 @@ from kubecourier.operations.errors import OperationError
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.kinds import KINDS
 
+_FISSION_SPEC: dict[str, Any] = {
+    "properties": {"namespace": {}, "type": {}, "labelselector": {}, "functionref": {}}
+}
+
 
 def documents(file: BinaryIO) -> list[dict[str, Any]]:
     """Return the documents of a YAML, JSON or JSON lines file. A List gives its items."""
@@ -49,12 +53,17 @@ def read_trigger(file: BinaryIO, name: str | None) -> dict[str, Any]:
         names = ", ".join(str(each["metadata"]["name"]) for each in triggers)
         raise OperationError(f"{file.name} holds {names}: name one of them after the file")
     [trigger] = chosen
+    api_version = KINDS[trigger["kind"]].api_version
+    if trigger.get("apiVersion", api_version) != api_version:
+        raise InvalidSpec(f"apiVersion is {trigger['apiVersion']!r}: use {api_version}")
     if trigger["kind"] == "WatchTrigger":
         crd = yaml.safe_load(
             resources.files("kubecourier.schemas").joinpath("crd.yaml").read_text()
         )
         schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         _check_fields("spec", trigger.get("spec"), schema["properties"]["spec"])
+    else:
+        _check_fields("spec", trigger.get("spec"), _FISSION_SPEC)
     return trigger
 
 

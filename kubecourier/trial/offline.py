@@ -17,6 +17,16 @@ from kubecourier.trial.recorder import MemoryRecorder
 from kubecourier.trial.reporter import Outcome, Reporter
 
 Object = dict[str, Any]
+# Without discovery, every other kind is taken to be namespaced.
+CLUSTER_SCOPED = (
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "StorageClass",
+)
 
 
 class _Metadata(msgspec.Struct):
@@ -50,6 +60,8 @@ async def play(documents: list[Object], recorder: MemoryRecorder, reporter: Repo
     await recorder.record(diff, diff.begin_list(recorder.now(), selected))
     for version, (type, each) in enumerate(changes, 2):
         metadata = each["metadata"]
+        if scope.namespace and each["kind"] not in CLUSTER_SCOPED:
+            metadata.setdefault("namespace", scope.namespace)  # as kubectl would
         key = f"{metadata.get('namespace', '')}/{metadata['name']}".removeprefix("/")
         known = index.objects.get(key)
         if not index.settled and (type or known):
@@ -85,6 +97,10 @@ def _change(document: Object) -> tuple[str, Object]:
     if "object" in document and "kind" not in document:
         type, found = str(document.get("type")), document["object"]
     try:
+        msgspec.json.encode(found)
+    except TypeError:
+        raise OperationError("--from has a key that is no string, such as on: quote it") from None
+    try:
         msgspec.convert(found, _Shape)
     except msgspec.ValidationError as error:
         raise OperationError(f"--from holds an invalid object ({error}): mend it") from None
@@ -94,7 +110,9 @@ def _change(document: Object) -> tuple[str, Object]:
 def _is_resource(found: Object, scope: Scope) -> bool:
     """Without discovery, a kind's plural has to be guessed."""
     kind = found["kind"].lower()
-    plurals = kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies"
+    plurals = (
+        (kind, f"{kind}es") if kind.endswith("s") else (f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
+    )
     return found["apiVersion"].rpartition("/")[0] == scope.group and scope.resource in plurals
 
 

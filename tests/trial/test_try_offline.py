@@ -78,3 +78,17 @@ async def test_tail_lines_are_changes_and_selectors_apply(trigger):
         ("ADDED", None),
         ("DELETED", None),
     ]
+
+
+async def test_handwritten_files_get_what_production_does_or_a_refusal(trigger, tmp_path):
+    secret = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {%s: hunter2}}"
+    (objects := tmp_path / "objects.yaml").write_text(secret % "pw")
+    [line] = await cli.lines(*trigger("{resource: secrets}"), "--from", objects)
+    assert (line["key"], "hunter2" in json.dumps(line)) == ("shop/a", False)
+    assert "holds no secret" in await cli.error(*trigger("{resource: secret}"), "--from", objects)
+    objects.write_text(secret % "on")
+    assert "quote it" in await cli.error(*trigger("{resource: secrets}"), "--from", objects)
+
+    mistyped = "{kind: KubernetesWatchTrigger, metadata: {name: t}, spec: {labelselectr: {}}}"
+    (file := tmp_path / "fission.yaml").write_text(mistyped)
+    assert "spec.labelselector?" in await cli.error("try", "-f", file, "--from", objects)
