@@ -39,6 +39,7 @@ class Outcome(Struct, frozen=True):
     digest: str  # of the annotation's text
     accepted: bool
     message: str
+    sync_began: float = 0  # set if it started a sync
 
 
 class Outcomes(Struct, frozen=True, kw_only=True, omit_defaults=True):

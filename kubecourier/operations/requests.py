@@ -17,6 +17,7 @@ from kubecourier.schemas.units import parse_duration
 MAX_TENANT_JOBS = MAX_JOBS // 2
 # Every service holds each `Control` in memory, so it keeps only a few outcomes.
 KEPT_IN_CONTROL = 4
+SYNC_EVERY = 60.0  # each one lists and stores every object again
 NOT_READY = "the trigger has no stored events. Wait until it is Ready, and ask with a new id"
 TOO_MANY = (
     f"{MAX_TENANT_JOBS} replays or retries are still running. They end once the trigger is not "
@@ -42,7 +43,7 @@ async def plan(trigger: Trigger, text: str, earlier: Sequence[Outcome]) -> Plan:
         if any(each.accepted and each.id == request.id for each in earlier):
             return refusal("a request with this id has already run. Ask with a new id")
         if request.sync:
-            return _plan_sync(trigger)
+            return _plan_sync(trigger, earlier)
         if trigger.record.target is None:
             return refusal("the trigger has no target. Set spec.target, and ask with a new id")
         if request.replay:
@@ -54,11 +55,13 @@ async def plan(trigger: Trigger, text: str, earlier: Sequence[Outcome]) -> Plan:
         return refusal(str(error))
 
 
-def _plan_sync(trigger: Trigger) -> Plan:
+def _plan_sync(trigger: Trigger, earlier: Sequence[Outcome]) -> Plan:
     if not replays.syncs(trigger):
         return refusal(
             "only a WatchTrigger with `sync: true` can sync. Setting that field starts a sync"
         )
+    if any(time.time() - each.sync_began < SYNC_EVERY for each in earlier):
+        return refusal("a sync was asked for less than a minute ago. Wait, and ask with a new id")
     return Plan("starting a sync", sync=replays.new_id())
 
 
@@ -87,7 +90,8 @@ async def _plan_retry(trigger: Trigger) -> Plan:
 
 async def commit(trigger: Trigger, text: str, plan: Plan) -> Outcome:
     """Store the work and its outcome in one write, unless another bridge has already done so."""
-    outcome = proposed = Outcome(id_of(text), digest_of(text), plan.accepted, plan.message)
+    began = time.time() if plan.sync else 0
+    outcome = proposed = Outcome(id_of(text), digest_of(text), plan.accepted, plan.message, began)
 
     def change(control: Control) -> Control:
         nonlocal outcome

@@ -104,3 +104,4 @@ async def test_a_request_starts_a_sync(courier, kube, namespace):
     await courier.calls(trigger)
     await ask(kube, trigger, {"id": "1", "sync": True}, "starting a sync")
     assert [request.type for request in await courier.calls(trigger, 2)] == ["SYNCED"] * 2
+    await ask(kube, trigger, {"id": "2", "sync": True}, "less than a minute ago")
