@@ -80,9 +80,10 @@ class Connection:
                 )
                 self._dialled = True
                 await self._client.receive(f"{self._inbox}.*", self._on_reply)
-                await (
-                    self._client.flush()
-                )  # a refusal of that subscription arrives before this ends
+                # A refusal of that subscription arrives before these end. It takes two, since
+                # nats-py writes a flush's PING ahead of the commands that it has buffered.
+                await self._client.flush()
+                await self._client.flush()
         # nats-py passes on errors from all the libraries that it uses, so catch everything.
         except Exception as error:
             await self.close()
