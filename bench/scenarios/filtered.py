@@ -1,9 +1,6 @@
 """What twenty triggers cost when their filters drop nearly all that one scope brings."""
 
 import asyncio
-from importlib import resources
-
-import yaml
 
 from bench import pods as shapes
 from bench.lab import Lab
@@ -11,6 +8,7 @@ from bench.results import Result
 from bench.scenarios import latency
 from bench.sides import Product
 from bench.usage import Meter
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 
 PODS, CHANGES, TRIGGERS = 500, 1_000, 20
@@ -22,8 +20,7 @@ SETTLE_SECONDS = 1.5
 async def run(lab: Lab) -> Result:
     """Twenty filtered triggers of one scope, of which one matches, beside that one alone."""
     cluster, pods = await lab.cluster(), await lab.pods(lab.count(PODS), shapes.padded)
-    crd = resources.files("kubecourier.schemas") / "crd.yaml"
-    await cluster.kube.install_crd(yaml.safe_load(crd.read_text()))
+    await cluster.kube.install_crd(watch_trigger_crd())
     changes, rate = lab.count(CHANGES), latency.PER_SECOND
     result = Result(f"Filtered triggers of one scope, with {rate} changes of 5 KB a second")
     rows = {"the one that matches": 1, f"{TRIGGERS} triggers": TRIGGERS}

@@ -2,9 +2,6 @@
 
 import asyncio
 import time
-from importlib import resources
-
-import yaml
 
 from bench import pods as shapes
 from bench.cluster import Pods
@@ -13,6 +10,7 @@ from bench.lab import Lab
 from bench.results import Result
 from bench.sides import Product
 from bench.usage import peak_mib
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 
 NAMESPACES, PODS_IN_EACH, PODS_IN_THE_LARGE = 2000, 50, 5000
@@ -23,8 +21,7 @@ ENTERS, LEAVES = "ms to enter", "ms to leave"
 async def run(lab: Lab) -> Result:
     """100,000 pods in 2,000 namespaces, and what relabelling one more costs."""
     cluster, count = await lab.cluster(), lab.count(NAMESPACES)
-    crd = resources.files("kubecourier.schemas") / "crd.yaml"
-    await cluster.kube.install_crd(yaml.safe_load(crd.read_text()))
+    await cluster.kube.install_crd(watch_trigger_crd())
     small = await lab.pods(PODS_IN_EACH, shapes.small)
     large = await lab.pods(PODS_IN_EACH + lab.count(PODS_IN_THE_LARGE - PODS_IN_EACH), shapes.small)
     lab.say(f"seeding {count:,} namespaces")

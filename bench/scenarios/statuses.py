@@ -2,13 +2,11 @@
 
 import asyncio
 import time
-from importlib import resources
-
-import yaml
 
 from bench.cluster import Cluster, each
 from bench.lab import Lab
 from bench.results import BenchError, Result
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.manifests import Manifest
 
@@ -21,8 +19,7 @@ RATE = "status writes a second"
 async def run(lab: Lab) -> Result:
     """1,000 triggers whose backlogs grow, and then rest: the rate of status writes."""
     cluster, pods, count = await lab.cluster(), await lab.pods(1), lab.count(TRIGGERS)
-    crd = resources.files("kubecourier.schemas") / "crd.yaml"
-    await cluster.kube.install_crd(yaml.safe_load(crd.read_text()))
+    await cluster.kube.install_crd(watch_trigger_crd())
     spec = {"resource": "pods", "suspend": True, "target": {"function": {"name": "pods"}}}
     triggers = [
         manifests.manifest(*KIND, pods.namespace, f"t{n}") | {"spec": spec} for n in range(count)

@@ -1,9 +1,6 @@
 """What the pending timers of a `while` trigger cost while nothing happens."""
 
 import asyncio
-from importlib import resources
-
-import yaml
 
 from bench import pods as shapes
 from bench.cluster import Pods
@@ -12,6 +9,7 @@ from bench.results import Result
 from bench.scenarios.triggers import IDLE, IDLE_SECONDS
 from bench.sides import Product
 from bench.usage import Meter, peak_mib
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.manifests import Manifest
 
@@ -23,8 +21,7 @@ MEMORY = "bridge's peak MiB"
 async def run(lab: Lab) -> Result:
     """50,000 pending timers, beside the same trigger with none."""
     cluster, pods = await lab.cluster(), await lab.pods(lab.count(PODS), shapes.small)
-    crd = resources.files("kubecourier.schemas") / "crd.yaml"
-    await cluster.kube.install_crd(yaml.safe_load(crd.read_text()))
+    await cluster.kube.install_crd(watch_trigger_crd())
     result = Result(f"A `while` trigger on {pods.count:,} pods that do not change")
     phases = {"no timers": "Failed", f"{pods.count:,} timers": "Pending"}
     for _ in range(lab.runs):

@@ -6,12 +6,11 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 import aiohttp
-import yaml
 
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.errors import SandboxError
@@ -61,7 +60,7 @@ async def local(cleanup: AsyncExitStack) -> Cluster:
     await control_plane.start()
     kube = await cleanup.enter_async_context(Kube.connect(control_plane.kubeconfig))
     await kube.install_crd(manifests.fission_crd())
-    await kube.install_crd(_our_crd())
+    await kube.install_crd(watch_trigger_crd())
     await kube.create_namespace(EXAMPLES)
     trigger = manifests.fission_trigger("default", TRIGGER, function=FUNCTION)
     return Cluster(kube, control_plane.kubeconfig, None, "default", trigger)
@@ -79,7 +78,7 @@ async def borrowed(
 
     if not installed:
         # Never the stand-in for Fission's CRD: left behind, it would be in the real one's way.
-        crd = _our_crd()
+        crd = watch_trigger_crd()
         what = f"crd {crd['metadata']['name']}"
         await cleanup.enter_async_context(_removing(what, lambda: _remove_crd(kube, crd), warn))
         await kube.install_crd(crd)
@@ -136,9 +135,3 @@ async def _serves(kube: Kube, kind: tuple[str, str], namespace: str) -> bool:
             raise
         return False
     return True
-
-
-def _our_crd() -> Manifest:
-    text = (resources.files("kubecourier.schemas") / "crd.yaml").read_text(encoding="utf-8")
-    crd: Manifest = yaml.safe_load(text)
-    return crd

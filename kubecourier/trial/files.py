@@ -2,11 +2,11 @@
 
 import difflib
 import json
-from importlib import resources
 from typing import Any, BinaryIO
 
 import yaml
 
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.operations.errors import OperationError
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.kinds import KINDS
@@ -57,10 +57,7 @@ def read_trigger(file: BinaryIO, name: str | None) -> dict[str, Any]:
     if trigger.get("apiVersion", api_version) != api_version:
         raise InvalidSpec(f"apiVersion is {trigger['apiVersion']!r}: use {api_version}")
     if trigger["kind"] == "WatchTrigger":
-        crd = yaml.safe_load(
-            resources.files("kubecourier.schemas").joinpath("crd.yaml").read_text()
-        )
-        schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        schema = watch_trigger_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         _check_fields("spec", trigger.get("spec"), schema["properties"]["spec"])
     else:
         _check_fields("spec", trigger.get("spec"), _FISSION_SPEC)

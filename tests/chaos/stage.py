@@ -6,11 +6,9 @@ import shutil
 import sys
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from importlib import resources
 from pathlib import Path
 
-import yaml
-
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube
@@ -128,8 +126,7 @@ class Stage:
             await kube.create(cluster.binding(role))
         await kube.install_crd(cluster.WIDGET_CRD)
         await kube.install_crd(manifests.fission_crd())
-        crd = resources.files("kubecourier.schemas") / "crd.yaml"
-        await kube.install_crd(yaml.safe_load(crd.read_text()))
+        await kube.install_crd(watch_trigger_crd())
         self.writers = Writers(kube, self.history, self.triggers)
         await self.writers.populate()
         if store_bytes:

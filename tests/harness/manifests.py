@@ -1,10 +1,8 @@
 """Manifests that only the tests need, and what follows from a trigger's manifest."""
 
 import secrets
-from importlib import resources
 
-import yaml
-
+from kubecourier.operations.crd import watch_trigger_crd as watch_trigger_crd
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.router import function_path
 
@@ -21,10 +19,6 @@ def watch_trigger(home, name="watch", **spec):
     spec = {"resource": "configmaps", "target": {"function": {"name": name}}} | spec
     trigger = manifests.manifest("kubecourier.io/v1", "WatchTrigger", home, name)
     return trigger | {"spec": {key: value for key, value in spec.items() if value is not None}}
-
-
-def watch_trigger_crd():
-    return yaml.safe_load((resources.files("kubecourier.schemas") / "crd.yaml").read_text())
 
 
 def settings(**values):

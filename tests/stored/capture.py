@@ -7,15 +7,13 @@ import asyncio
 import json
 import sys
 from contextlib import AsyncExitStack
-from importlib import resources
 from pathlib import Path
-
-import yaml
 
 from kubecourier.broker.client import Broker, Reply
 from kubecourier.broker.options import NatsOptions
 from kubecourier.broker.progress import SPLIT_AT
 from kubecourier.broker.stream import Stream
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube
@@ -50,8 +48,7 @@ async def fill(kube, router, relay, cli):
     third with `while` and a `namespaceSelector`, whose SYNCED waits for a dead letter.
     """
     await kube.create_namespace("shop")
-    crd = resources.files("kubecourier.schemas") / "crd.yaml"
-    await kube.install_crd(yaml.safe_load(crd.read_text()))
+    await kube.install_crd(watch_trigger_crd())
     router.behave(lambda request: ANSWERS[request.json["object"]["metadata"]["name"]])
     await condition(kube, await kube.create(TRIGGER))
     for name in ("filtered", *ANSWERS):

@@ -1,13 +1,13 @@
 import re
 import subprocess
 import sys
-from importlib import resources
 
 import msgspec
 import pytest
 import yaml
 
 from kubecourier.cel.specs import read_spec
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.schemas import watchtrigger
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.events import EventType
@@ -137,7 +137,7 @@ def test_the_crd_describes_exactly_the_fields_that_are_read():
             assert below["description"]
             compare(below, fields[name])
 
-    crd = yaml.safe_load((resources.files("kubecourier.schemas") / "crd.yaml").read_text())
+    crd = watch_trigger_crd()
     schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     compare(schema, msgspec.inspect.type_info(watchtrigger._Spec))
 
