@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from kubecourier.schemas.units import count
+
 
 class LossReason(StrEnum):
     STORE_LOST = "StoreLost"  # NATS no longer had the log of a trigger that had been served
@@ -18,7 +20,7 @@ class Loss(Struct, frozen=True, omit_defaults=True):
 
     @property
     def message(self) -> str:
-        events = "1 event" if self.count == 1 else f"{self.count or 0:,} events"
+        events = count(self.count or 0, "event")
         match self.reason:
             case LossReason.STORE_LOST:
                 return (

@@ -1,4 +1,4 @@
-"""Durations and sizes, as people write them."""
+"""Durations, sizes and counts, as people write them."""
 
 import re
 
@@ -41,3 +41,8 @@ def format_size(size: int) -> str:
         if size >= _BYTES[unit]:
             return f"{round(size / _BYTES[unit], 1):g}{unit}"
     return f"{size}B"
+
+
+def count(number: int, noun: str) -> str:
+    """Return `1 event` or `1,200 events`."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

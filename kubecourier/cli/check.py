@@ -11,10 +11,11 @@ from kubecourier.cli import arguments, terminal
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.kube import with_api
 from kubecourier.cli.options import Parsed
-from kubecourier.cli.terminal import count, text
+from kubecourier.cli.terminal import text
 from kubecourier.kube.api import Api
 from kubecourier.operations import cluster
 from kubecourier.operations.migration import Checker, Checkup, Note
+from kubecourier.schemas.units import count
 
 _COLOURS = {"problem": "red", "change": "yellow", "unchecked": "dim"}
 

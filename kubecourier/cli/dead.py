@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from kubecourier.cli import arguments, jobs, terminal
 from kubecourier.cli.running import with_trigger
-from kubecourier.cli.terminal import count
 from kubecourier.operations import letters
 from kubecourier.operations.errors import OperationError
 from kubecourier.operations.store import Store, Trigger
 from kubecourier.schemas.changes import without_secret_values
 from kubecourier.schemas.state import Letter
+from kubecourier.schemas.units import count
 
 ANSWER_IN_TABLE = 60
 

@@ -11,6 +11,7 @@ from kubecourier.operations.errors import OperationError
 from kubecourier.operations.store import Store, Trigger
 from kubecourier.schemas import cures
 from kubecourier.schemas.state import Job
+from kubecourier.schemas.units import count
 
 POLL = 0.2
 
@@ -45,7 +46,7 @@ async def start(store: Store, trigger: Trigger, job: Job, wait: bool | None) -> 
 
 async def warn_of_letters(trigger: Trigger) -> None:
     if letters := await trigger.letters.count():
-        left = terminal.count(letters, "dead letter")
+        left = count(letters, "dead letter")
         terminal.warn(f"{trigger} has {left}: see `kubecourier dead list {trigger}`")
 
 

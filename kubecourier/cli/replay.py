@@ -5,11 +5,11 @@ import click
 from kubecourier.cli import arguments, jobs, terminal
 from kubecourier.cli.options import Parsed
 from kubecourier.cli.running import with_trigger
-from kubecourier.cli.terminal import count
 from kubecourier.operations import replays
 from kubecourier.operations.store import Store, Trigger
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.triggers import is_dns_label
+from kubecourier.schemas.units import count
 
 
 def _function(text: str) -> str:

@@ -4,9 +4,9 @@ import click
 
 from kubecourier.cli import arguments, terminal
 from kubecourier.cli.running import with_trigger
-from kubecourier.cli.terminal import count
 from kubecourier.operations import controls
 from kubecourier.operations.store import Store, Trigger
+from kubecourier.schemas.units import count
 
 
 @click.command("skip")

@@ -13,13 +13,13 @@ from kubecourier.broker.errors import BrokerError
 from kubecourier.cli import arguments, terminal
 from kubecourier.cli.arguments import Place
 from kubecourier.cli.running import until_unread, with_unread_store
-from kubecourier.cli.terminal import age, count, table, text
+from kubecourier.cli.terminal import age, table, text
 from kubecourier.operations import sizes
 from kubecourier.operations.diagnosis import DEAD_LETTERS, DELETED, NO_BRIDGE, WARNING, Finding
 from kubecourier.operations.status import Loss, Status, TriggerStatus, gather, without_catalog
 from kubecourier.operations.store import Store
 from kubecourier.schemas.conditions import Reason
-from kubecourier.schemas.units import format_size
+from kubecourier.schemas.units import count, format_size
 
 REFRESH = 1.5
 # The overview shows a loss for this long. `status TRIGGER` and the JSON always do.

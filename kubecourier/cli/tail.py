@@ -19,6 +19,7 @@ from kubecourier.operations.store import Store, Trigger
 from kubecourier.operations.tailing import Tail
 from kubecourier.schemas.changes import ABSENT, Difference, changes, without_secret_values
 from kubecourier.schemas.events import Event, EventType
+from kubecourier.schemas.units import count
 
 MAX_CHANGES = 20
 MAX_VALUE_LENGTH = 120
@@ -113,7 +114,7 @@ async def _explain_silence(store: Store, triggers: list[Trigger]) -> None:
     if not triggers:
         terminal.warn("no trigger is known there: `kubecourier status` lists those that are")
     elif unwatched:
-        which = unwatched[0] if len(unwatched) == 1 else terminal.count(len(unwatched), "trigger")
+        which = unwatched[0] if len(unwatched) == 1 else count(len(unwatched), "trigger")
         terminal.warn(f"no bridge stores new events of {which}: see `kubecourier status`")
 
 
@@ -172,7 +173,7 @@ class _Printer:
 def _subject(event: Event) -> str:
     if event.type != EventType.SYNCED:
         return event.key
-    return f"sync {event.object['sync']}, {terminal.count(event.object['objects'], 'object')}"
+    return f"sync {event.object['sync']}, {count(event.object['objects'], 'object')}"
 
 
 def _line(difference: Difference) -> str:

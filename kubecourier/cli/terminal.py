@@ -128,10 +128,6 @@ def _cell(value: object) -> Text:
     return text(NONE if value in (None, "") else value)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def age(seconds: float | None) -> str:
     return NONE if seconds is None else format_duration(max(seconds, 1))
 

@@ -20,6 +20,7 @@ from kubecourier.relay.targets.endpoints import Endpoints, EndpointsError
 from kubecourier.relay.targets.http import Client
 from kubecourier.schemas.kinds import KINDS
 from kubecourier.schemas.triggers import Delivery, Manifest, Ref, Spec
+from kubecourier.schemas.units import count
 from kubecourier.trial import files, live, offline
 from kubecourier.trial.recorder import MemoryRecorder
 from kubecourier.trial.reporter import Outcome, Reporter
@@ -132,7 +133,7 @@ async def _try(
                     live.watch(source, recorder, terminal.warn, follow=not no_follow)
                 )
     if reporter.failures:
-        raise OperationError(f"{terminal.count(reporter.failures, 'request')} failed: see above")
+        raise OperationError(f"{count(reporter.failures, 'request')} failed: see above")
 
 
 def _endpoint(path: Path | None, spec: Spec, namespace: str) -> Endpoint | None:

@@ -11,7 +11,7 @@ from kubecourier.operations.errors import OperationError, UnknownTrigger
 from kubecourier.operations.store import Trigger
 from kubecourier.schemas.requests import BadRequest, Outcome, digest_of, id_of, parse_request
 from kubecourier.schemas.state import MAX_JOBS, Control, Job
-from kubecourier.schemas.units import parse_duration
+from kubecourier.schemas.units import count, parse_duration
 
 # The other half is kept for operators.
 MAX_TENANT_JOBS = MAX_JOBS // 2
@@ -67,7 +67,7 @@ def _plan_sync(trigger: Trigger, earlier: Sequence[Outcome]) -> Plan:
 
 async def _plan_replay(trigger: Trigger, since: str) -> Plan:
     found = await replays.plan_events(trigger, since=time.time() - parse_duration(since))
-    message = f"replaying {_count(found.job.total, 'event')} of the last {since.strip()}"
+    message = f"replaying {count(found.job.total, 'event')} of the last {since.strip()}"
     if found.gone:
         message += ". The oldest events of that time may no longer be stored"
     return Plan(message, found.job if found.job.total else None)
@@ -83,8 +83,8 @@ async def _plan_retry(trigger: Trigger) -> Plan:
         "for another function, or too many for one retry": retry.left_over
         + (retry.job.total - total),
     }
-    parts = [f"retrying {_count(total, 'dead letter')}"]
-    parts += [f"Leaving {count:,}: {why}" for why, count in left.items() if count]
+    parts = [f"retrying {count(total, 'dead letter')}"]
+    parts += [f"Leaving {number:,}: {why}" for why, number in left.items() if number]
     return Plan(". ".join(parts), retry.job if total else None)
 
 
@@ -114,7 +114,3 @@ async def commit(trigger: Trigger, text: str, plan: Plan) -> Outcome:
 def find(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
     digest = digest_of(text)
     return next((each for each in outcomes if each.digest == digest), None)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

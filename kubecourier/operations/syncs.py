@@ -15,6 +15,7 @@ from kubecourier.operations.store import Trigger
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.records import Change, Listing
 from kubecourier.schemas.state import Progress, TriggerRecord
+from kubecourier.schemas.units import count
 
 WAITING, GIVEN_UP = "SyncWaiting", "SyncGivenUp"
 
@@ -90,14 +91,10 @@ def findings(record: TriggerRecord, progress: Progress) -> list[Finding]:
         cause = f"sync {syncs.given_up} gets no SYNCED, since some of its events were not delivered"
         return [Finding(GIVEN_UP, cause, f"Run `kubecourier sync {trigger}` again.")]
     if behind := sum(hole.seq < syncs.held for hole in progress.live.holes):
-        cause = f"SYNCED waits for the earlier events of {_objects(behind)}"
+        cause = f"SYNCED waits for the earlier events of {count(behind, 'object')}"
         return [Finding(WAITING, cause, "It follows once those are delivered.")]
     if dead := sum(seq < syncs.held for each in syncs.letters.values() for seq in each.values()):
-        cause = f"SYNCED waits for the dead letters of {_objects(dead)}"
+        cause = f"SYNCED waits for the dead letters of {count(dead, 'object')}"
         step = f"Mend their cause, and run `kubecourier dead retry {trigger} --all`."
         return [Finding(WAITING, cause, step)]
     return []
-
-
-def _objects(count: int) -> str:
-    return "1 object" if count == 1 else f"{count:,} objects"
