@@ -35,7 +35,7 @@ class Function(Process):
         await self.wait_until(answers)
 
     async def fail(self, name: str) -> None:
-        """Answers 500 to that object's events."""
+        """Answers 500 to that object's events, or with `*` to all."""
         await self._ask(f"fail/{name}")
 
     async def become_unavailable(self) -> None:
@@ -62,11 +62,15 @@ class Function(Process):
             raise BenchError(f"{tally.events:,} events arrived, but only {events:,} happened")
         return tally
 
+    async def arrived(self, since: float) -> dict[int, float]:
+        """When the event of each resource version came, for those that have."""
+        return msgspec.json.decode(await self._ask(f"arrivals/{since}"), type=dict[int, float])
+
     async def arrivals(self, versions: Collection[int], since: float) -> dict[int, float]:
         """Waits for the events of these resource versions, and returns when each came."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
-            got = msgspec.json.decode(await self._ask(f"arrivals/{since}"), type=dict[int, float])
+            got = await self.arrived(since)
             if not (missing := set(versions) - got.keys()):
                 return {version: got[version] for version in versions}
             if time.monotonic() > deadline:

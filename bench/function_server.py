@@ -22,7 +22,7 @@ FAILED = b"HTTP/1.1 500 Internal Server Error\r\nContent-Length: 0\r\n\r\n"
 UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
 
 _LENGTH = re.compile(rb"\n[Cc]ontent-[Ll]ength: *(\d+)")
-_IDENTITY = re.compile(rb'"name":"([^"]*)".*?"resourceVersion":"(\d+)"')
+_IDENTITY = re.compile(rb'"name": ?"([^"]*)".*?"resourceVersion": ?"(\d+)"', re.DOTALL)
 _HEADER = re.compile(r"\n([^:]+): *([^\r]*)")
 
 
@@ -44,7 +44,7 @@ class State:
         self.delay = delay
         self.tally = Tally()
         self.at_once = 0
-        self.failing = b""  # an object's name
+        self.failing = b""  # an object's name, or * for all
         self.unavailable = False
         self.arrivals: dict[tuple[bytes, bytes, int], float] = {}
         self._newest: dict[tuple[bytes, bytes], int] = {}
@@ -54,9 +54,9 @@ class State:
         path = head[5 : head.index(b" ", 5)]
         identity = _IDENTITY.search(body)
         if identity is None:
-            raise ValueError("a request's body is not an object's compact JSON")
+            raise ValueError("a request's body is not an object's JSON")
         name, version = identity[1], int(identity[2])
-        if self.unavailable or name == self.failing:
+        if self.unavailable or self.failing in (name, b"*"):
             tally.refused += 1
             return UNAVAILABLE if self.unavailable else FAILED
         if tally.events % CHECK_EVERY == 0 and not _well_signed(path, head, body):

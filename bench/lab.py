@@ -1,9 +1,11 @@
 """What the scenarios of one invocation share: its options, a control plane, and seeded pods."""
 
 import time
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, Protocol
 
 import click
 
@@ -11,13 +13,19 @@ from bench.cluster import Cluster, Pods
 from bench.pods import Shape, typical
 from bench.report import number
 from bench.results import Result
-from bench.sides import PRODUCT, Peer, Product, Side
+from bench.sides import CONCURRENCY, FISSION, PRODUCT, Peer, Product, Side
+
+
+class InNamespace(Protocol):
+    @property
+    def namespace(self) -> str: ...
 
 
 @dataclass
 class Lab:
     stack: AsyncExitStack
     scale: float
+    fission_bundle: Path | None = None
     # These two are set anew for each scenario.
     runs: int = 1
     profile: Path | None = None
@@ -44,8 +52,20 @@ class Lab:
             self._pods[count, shape] = await cluster.seed(count, shape)
         return self._pods[count, shape]
 
-    async def product(self, pods: Pods, delay: float = 0) -> Product:
-        return Product(await self.cluster(), pods.namespace, delay, self.profile)
+    async def product(
+        self,
+        watched: InNamespace,
+        delay: float = 0,
+        nodes: Literal[1, 3] = 1,
+        concurrency: int = CONCURRENCY,
+        bridge_flags: Sequence[str] = (),
+    ) -> Product:
+        cluster, namespace = await self.cluster(), watched.namespace
+        return Product(cluster, namespace, delay, self.profile, nodes, concurrency, bridge_flags)
+
+    def available(self, *sides: str) -> list[str]:
+        """Fission's watcher is measured only if its program was given."""
+        return [side for side in sides if side != FISSION or self.fission_bundle]
 
     async def side(self, name: str, pods: Pods, delay: float = 0) -> Side:
         if name == PRODUCT:

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 
@@ -24,11 +24,13 @@ from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.process import Process
 from kubecourier.sandbox.router import function_path
 from kubecourier.sandbox.services import COMMAND, Bridge, Relay
+from tests.harness.nats_cluster import NatsCluster
 
 CONCURRENCY = 64
 TRIGGER_KIND = ("fission.io/v1", "KubernetesWatchTrigger")
 
 PRODUCT, KOPF, WATCH_LOOP, CEILING = "kubecourier", "kopf on.event", "Watch.stream", "ceiling"
+FISSION = "Fission's KubeWatcher"
 PEER_MODULES = {KOPF: "kopf_operator", WATCH_LOOP: "watch_loop", CEILING: "ceiling"}
 
 
@@ -70,11 +72,19 @@ class Side(ABC):
 class Product(Side):
     """A bridge, a relay and an empty NATS, with the settings that they ship with.
 
-    With `profile`, each service runs under cProfile and leaves `<profile>-<service>.prof`.
+    With three `nodes`, each stream has three replicas. With `profile`, each service runs under
+    cProfile and leaves `<profile>-<service>.prof`.
     """
 
     def __init__(
-        self, cluster: Cluster, namespace: str, delay: float = 0, profile: Path | None = None
+        self,
+        cluster: Cluster,
+        namespace: str,
+        delay: float = 0,
+        profile: Path | None = None,
+        nodes: Literal[1, 3] = 1,
+        concurrency: int = CONCURRENCY,
+        bridge_flags: Sequence[str] = (),
     ) -> None:
         def command(service: str) -> Sequence[str]:
             profiler = ("-m", "cProfile", "-o", f"{profile}-{service}.prof") if profile else ()
@@ -82,17 +92,23 @@ class Product(Side):
 
         super().__init__(cluster, namespace, delay)
         self._profiled = profile is not None
-        self.nats = NatsServer()
+        self._store = NatsServer() if nodes == 1 else NatsCluster()
+        self.nats_nodes = (
+            [self._store] if isinstance(self._store, NatsServer) else self._store.nodes
+        )
+        self.nats = self.nats_nodes[0]
         self.bridge = Bridge(
             f"--namespace={namespace}",
             f"--trusted-namespace={namespace}",
+            f"--stream-replicas={nodes}",
+            *bridge_flags,
             kubeconfig=cluster.kubeconfig,
-            nats_url=self.nats.url,
+            nats_url=self._store.url,
             command=command("bridge"),
         )
         self.relay = Relay(
-            f"--concurrency={CONCURRENCY}",
-            nats_url=self.nats.url,
+            f"--concurrency={concurrency}",
+            nats_url=self._store.url,
             router_url=self.function.url,
             secret=SECRET,
             command=command("relay"),
@@ -105,7 +121,7 @@ class Product(Side):
     async def wait_idle(self) -> None:
         """Gives the services and NATS up to a minute to finish what they have in hand."""
         for _ in range(120):
-            meter = Meter(*self.programs, self.nats)
+            meter = Meter(*self.programs, *self.nats_nodes)
             await asyncio.sleep(0.5)
             if meter.share() < 0.1:
                 return
@@ -126,7 +142,7 @@ class Product(Side):
     async def _start(self) -> None:
         # The next run uses the same pods, and must not meet this one's triggers.
         self._stack.push_async_callback(self._delete_triggers)
-        for program in (self.nats, *self.programs):
+        for program in (self._store, *self.programs):
             await self._stack.enter_async_context(program)
         for service in (self.bridge, self.relay):
             if self._profiled:  # a killed process writes no profile
