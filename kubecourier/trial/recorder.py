@@ -43,7 +43,10 @@ class MemoryRecorder:
             else:
                 await self._append(step)
 
-    async def flush(self) -> None:
+    async def catch_up(self) -> None:
+        """The index is always up to date, since no record is postponed."""
+
+    async def flush(self, *, snapshot: bool = False) -> None:
         """There is nothing to wait for, since nothing is stored."""
 
     async def _record_difference(self, drafter: Drafter, difference: Difference) -> None:

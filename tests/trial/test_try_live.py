@@ -72,3 +72,21 @@ async def test_a_fission_trigger_in_the_cluster_is_tried_by_its_name(
     cli = Cli(KUBECONFIG=control_plane.kubeconfig)
     [line] = await cli.lines("try", f"{objects.namespace}/watch", "--no-follow")
     assert (line["key"], line["droppedBy"]) == (f"{objects.namespace}/a", None)
+
+
+async def test_a_timer_waits_while_its_object_cannot_be_looked_up(objects, control_plane, tmp_path):
+    kube, namespace, reader = objects.kube, objects.namespace, {"kind": "User", "name": "bob"}
+    await grant(kube, namespace, reader, ("", RESOURCE, "list watch"))
+    rule = {"while": {"condition": "true", "for": "1s"}}
+    manifest = watch_trigger(namespace, "t", resource=RESOURCE, sync=True, **rule)
+    (file := tmp_path / "trigger.json").write_text(json.dumps(manifest))
+    cli = Cli(KUBECONFIG=control_plane.kubeconfig_for("bob"))
+    async with cli.process("try", "-f", file, "-o", "json") as process:
+        assert json.loads(await process.stdout.readline())["type"] == "SYNCED"
+        await grant(kube, namespace, reader, ("", RESOURCE, "watch"))
+        await objects.create("a")
+        assert json.loads(await process.stdout.readline())["droppedBy"] == "while"
+        await process.stderr.readuntil(b"has timers that wait")
+        await grant(kube, namespace, reader, ("", RESOURCE, "list watch"))
+        line = json.loads(await process.stdout.readline())
+        assert (line["type"], line["droppedBy"]) == ("ADDED", None)
