@@ -33,7 +33,7 @@ interop: .venv/dev ## Run the delivery tests through Fission's own router; FISSI
 chaos: .venv/dev ## Check the guarantees under faults; ARGS=--help lists the options
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: .venv/bench ## Measure beside kopf; ARGS=--help lists the options
+bench: .venv/bench ## Measure beside Fission's watcher and kopf; ARGS=--help lists the options
 	$(BIN)/python -m bench $(ARGS)
 
 picture: .venv/dev ## Draw docs/demo.svg anew, from a run of the demo

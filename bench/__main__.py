@@ -49,6 +49,13 @@ LISTING = "\b\nScenarios:\n" + "\n".join(
     type=click.Path(dir_okay=False, path_type=Path),
     help="Where results accumulate. Default: build/bench/scale-<scale>.json.",
 )
+@click.option(
+    "--fission-bundle",
+    type=click.Path(
+        exists=True, dir_okay=False, executable=True, resolve_path=True, path_type=Path
+    ),
+    help="Fission's program. With it, drain, latency and loss measure its KubeWatcher too.",
+)
 @click.option("--profile", is_flag=True, help="Profile the bridge and the relay; save no results.")
 @click.option("--show", is_flag=True, help="Run nothing; print the saved results.")
 @click.option("--publish", is_flag=True, help="Run nothing; write the saved results into docs/.")
@@ -57,6 +64,7 @@ def main(
     scale: float,
     runs: int | None,
     path: Path | None,
+    fission_bundle: Path | None,
     profile: bool,
     show: bool,
     publish: bool,
@@ -69,7 +77,7 @@ def main(
         raise click.ClickException("The benchmark needs Linux, for its servers and for /proc.")
     if not (find_spec("kopf") and find_spec("matplotlib")):
         raise click.ClickException("kopf or matplotlib is missing: `make bench` installs them.")
-    if (show or publish) and (names or runs or profile):
+    if (show or publish) and (names or runs or profile or fission_bundle):
         raise click.UsageError("--show and --publish run nothing: run the scenarios first.")
     path = path or OUTPUT / f"scale-{scale:g}.json"
     try:
@@ -84,17 +92,17 @@ def main(
             chosen = [name for name in SCENARIOS if name in names or not names]
             # As after Ctrl-C, the servers' folders are then removed; they can hold gigabytes.
             signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-            passed = uvloop.run(_run(chosen, scale, runs or (1 if profile else 0), path, profile))
+            lab = Lab(AsyncExitStack(), scale, fission_bundle)
+            passed = uvloop.run(_run(lab, chosen, runs or (1 if profile else 0), path, profile))
             sys.exit(0 if passed else 1)
     except (BenchError, SandboxError) as error:
         raise click.ClickException(str(error)) from None
 
 
-async def _run(names: list[str], scale: float, runs: int, path: Path, profile: bool) -> bool:
+async def _run(lab: Lab, names: list[str], runs: int, path: Path, profile: bool) -> bool:
     found: dict[str, Result] = {}
     where = await machine.describe()
-    async with AsyncExitStack() as stack:
-        lab = Lab(stack, scale)
+    async with lab.stack:
         if (load := os.getloadavg()[0]) > 1:
             lab.say(f"The load average is {load:.1f}. Figures from a busy machine mean little.")
         for name in names:
@@ -104,7 +112,7 @@ async def _run(names: list[str], scale: float, runs: int, path: Path, profile: b
             result = await _attempt(name, lab)
             if result is None:
                 continue
-            result.scale = scale
+            result.scale = lab.scale
             result.conditions = f"{lab.runs} run{'s' * (lab.runs > 1)} {where}."
             found[name] = result
             if not profile:

@@ -13,7 +13,7 @@ from bench.cluster import Cluster, Pods
 from bench.pods import Shape, typical
 from bench.report import number
 from bench.results import Result
-from bench.sides import CONCURRENCY, FISSION, PRODUCT, Peer, Product, Side
+from bench.sides import CONCURRENCY, FISSION, PRODUCT, KubeWatcher, Peer, Product, Side
 
 
 class InNamespace(Protocol):
@@ -70,6 +70,8 @@ class Lab:
     async def side(self, name: str, pods: Pods, delay: float = 0) -> Side:
         if name == PRODUCT:
             return await self.product(pods, delay)
+        if name == FISSION and self.fission_bundle:
+            return KubeWatcher(self.fission_bundle, await self.cluster(), pods.namespace, delay)
         return Peer(name, await self.cluster(), pods.namespace, delay)
 
     def record(self, result: Result, row: str, figures: dict[str, float]) -> None:

@@ -6,9 +6,15 @@ from pathlib import Path
 
 from bench.report import number
 from bench.results import CPU, MEMORY, P50, P99, RATE, STEADY_RATE, Result
-from bench.sides import CEILING, KOPF, PRODUCT, WATCH_LOOP
+from bench.sides import CEILING, FISSION, KOPF, PRODUCT, WATCH_LOOP
 
-COLOURS = {PRODUCT: "#1f6feb", KOPF: "#8b949e", WATCH_LOOP: "#8b949e", CEILING: "#d0d7de"}
+COLOURS = {
+    PRODUCT: "#1f6feb",
+    FISSION: "#bf8700",
+    KOPF: "#8b949e",
+    WATCH_LOOP: "#8b949e",
+    CEILING: "#d0d7de",
+}
 PANELS = [
     ("drain", RATE, "Events a second (more is better)"),
     ("drain", CPU, "CPU µs an event, without NATS"),

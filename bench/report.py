@@ -17,7 +17,10 @@ def number(value: float) -> str:
 
 
 def markdown(results: Mapping[str, Result]) -> str:
-    return "\n\n".join(_section(name, result) for name, result in results.items())
+    """For the terminal: the figures, and whether they meet the targets."""
+    return "\n\n".join(
+        f"{_section(name, result)}\n\n{_verdicts(result)}" for name, result in results.items()
+    )
 
 
 def publish(page: Path, results: Mapping[str, Result], order: Sequence[str]) -> None:
@@ -38,18 +41,16 @@ def _section(name: str, result: Result) -> str:
         [label, *(_cell(row.get(column, [])) for column in columns)]
         for label, row in result.rows.items()
     ]
-    verdicts = [
+    table = _table(["", *columns], figures)
+    return f"### {result.title}\n\n{table}\n\n`{name}`: {result.conditions}"
+
+
+def _verdicts(result: Result) -> str:
+    rows = [
         [t.what, number(t.measured), f"{t.relation} {t.bound:g}", "met" if t.met else "**missed**"]
         for t in result.targets
     ]
-    return "\n\n".join(
-        [
-            f"### {result.title}",
-            _table(["", *columns], figures),
-            _table(["", "measured", "target", "verdict"], verdicts),
-            f"`{name}`: {result.conditions}",
-        ]
-    )
+    return _table(["", "measured", "target", "verdict"], rows)
 
 
 def _cell(values: Sequence[float]) -> str:

@@ -25,6 +25,7 @@ from kubecourier.sandbox.process import Process
 from kubecourier.sandbox.router import function_path
 from kubecourier.sandbox.services import COMMAND, Bridge, Relay
 from tests.harness.nats_cluster import NatsCluster
+from tests.interop import fission
 
 CONCURRENCY = 64
 TRIGGER_KIND = ("fission.io/v1", "KubernetesWatchTrigger")
@@ -51,6 +52,14 @@ class Side(ABC):
 
     @abstractmethod
     async def _start(self) -> None: ...
+
+    async def _create_trigger(self) -> None:
+        await self.cluster.kube.create(manifests.fission_trigger(self.namespace, "pods"))
+
+    async def _delete_triggers(self) -> None:
+        """The next run uses the same pods, and must not meet this one's triggers."""
+        if self.cluster.apiserver.alive:
+            await self.cluster.kube.delete_all(*TRIGGER_KIND, self.namespace)
 
     async def __aenter__(self) -> Self:
         try:
@@ -116,7 +125,7 @@ class Product(Side):
         self.programs = (self.bridge, self.relay)
 
     async def begin(self) -> None:
-        await self.cluster.kube.create(manifests.fission_trigger(self.namespace, "pods"))
+        await self._create_trigger()
 
     async def wait_idle(self) -> None:
         """Gives the services and NATS up to a minute to finish what they have in hand."""
@@ -140,7 +149,6 @@ class Product(Side):
             await asyncio.sleep(0.25)
 
     async def _start(self) -> None:
-        # The next run uses the same pods, and must not meet this one's triggers.
         self._stack.push_async_callback(self._delete_triggers)
         for program in (self._store, *self.programs):
             await self._stack.enter_async_context(program)
@@ -149,9 +157,33 @@ class Product(Side):
                 self._stack.push_async_callback(service.stop, 60)
             await service.wait_ready()
 
-    async def _delete_triggers(self) -> None:
-        if self.cluster.apiserver.alive:
-            await self.cluster.kube.delete_all(*TRIGGER_KIND, self.namespace)
+
+class KubeWatcher(Side):
+    """Fission's own watcher, from its `fission-bundle` program. It sends one request at a time."""
+
+    def __init__(self, bundle: Path, cluster: Cluster, namespace: str, delay: float = 0) -> None:
+        super().__init__(cluster, namespace, delay)
+        settings = {
+            "KUBECONFIG": str(cluster.kubeconfig),
+            "ROUTER_INTERNAL_URL": self.function.url,
+            "FISSION_INTERNAL_AUTH_SECRET": SECRET,
+            "FISSION_DEFAULT_NAMESPACE": namespace,
+        }
+        self._process = Process("kubewatcher", [bundle, "--kubewatcher"], env=settings)
+        self.programs = (self._process,)
+
+    async def begin(self) -> None:
+        await self._create_trigger()
+
+    async def _start(self) -> None:
+        async def reconciling() -> bool:
+            return "Starting workers" in self._process.log_text()
+
+        # It does not start until it can list functions.
+        await self.cluster.kube.install_crd(fission.crd("Function"))
+        self._stack.push_async_callback(self._delete_triggers)
+        await self._stack.enter_async_context(self._process)
+        await self._process.wait_until(reconciling)
 
 
 class Peer(Side):

@@ -1,4 +1,4 @@
-"""ExpiringSemaphore Kubernetes changes into function calls, and loses none of them.
+"""Turns Kubernetes changes into function calls, and loses none of them.
 
 Programs read a trigger's events with `subscribe`.
 """

@@ -5,24 +5,32 @@ import time
 from bench.cluster import Pods
 from bench.lab import Lab
 from bench.results import CPU, MEMORY, RATE, STEADY_RATE, BenchError, Result
-from bench.sides import CEILING, CONCURRENCY, KOPF, PRODUCT, WATCH_LOOP, Product, Side
+from bench.sides import CEILING, CONCURRENCY, FISSION, KOPF, PRODUCT, WATCH_LOOP, Product, Side
 from bench.usage import Meter, peak_mib
 
 PODS = 10_000
 SLOW_SECONDS = 0.02
+ONE_AT_A_TIME = "kubecourier, one request at a time"
 
 
 async def fast(lab: Lab) -> Result:
-    """Existing pods: rate, CPU and memory beside kopf, Watch.stream and the ceiling."""
+    """Existing pods: rate, CPU and memory beside Fission's watcher, kopf and others."""
     pods = await lab.pods(lab.count(PODS))
     result = Result(f"Draining {pods.count:,} existing pods of {pods.size / 1000:.1f} KB")
     for _ in range(lab.runs):
-        for name in (PRODUCT, KOPF, WATCH_LOOP, CEILING):
+        for name in lab.available(PRODUCT, FISSION, KOPF, WATCH_LOOP, CEILING):
             async with await lab.side(name, pods) as side:
                 for row, figures in (await measure(name, side, pods)).items():
                     lab.record(result, row, figures)
+        async with await lab.product(pods, concurrency=1) as product:
+            lab.record(result, ONE_AT_A_TIME, (await measure(PRODUCT, product, pods))[PRODUCT])
     rate = result.median(PRODUCT, RATE) / result.median(KOPF, RATE)
     result.expect("rate, as a multiple of kopf's", rate, "at least", 4)
+    if FISSION in result.rows:
+        rate = result.median(PRODUCT, RATE) / result.median(FISSION, RATE)
+        cpu = result.median(PRODUCT, CPU) / result.median(FISSION, CPU)
+        result.expect("rate, as a multiple of Fission's", rate, "at least", 1.3)
+        result.expect("CPU, as a multiple of Fission's", cpu, "at most", 0.7)
     return result
 
 

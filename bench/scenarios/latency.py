@@ -9,7 +9,7 @@ from bench import pods as shapes
 from bench.cluster import Pods
 from bench.lab import Lab
 from bench.results import P50, P99, Result
-from bench.sides import KOPF, PRODUCT, WATCH_LOOP, Side
+from bench.sides import FISSION, KOPF, PRODUCT, WATCH_LOOP, Side
 
 PODS = 100
 PER_SECOND = 100
@@ -18,11 +18,11 @@ WARM_UP = 50
 
 
 async def run(lab: Lab) -> Result:
-    """100 changes a second: write-to-POST latency beside kopf and Watch.stream."""
+    """100 changes a second: write-to-POST latency beside Fission's watcher and others."""
     pods, changes = await lab.pods(PODS, shapes.padded), lab.count(CHANGES)
     result = Result(f"From write to POST, over {changes:,} changes at {PER_SECOND} a second")
     for _ in range(lab.runs):
-        for name in (PRODUCT, KOPF, WATCH_LOOP):
+        for name in lab.available(PRODUCT, FISSION, KOPF, WATCH_LOOP):
             async with await lab.side(name, pods) as side:
                 await side.begin()
                 await side.function.wait_for(pods.count)

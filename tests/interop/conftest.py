@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 from tests.harness.courier import Courier
-from tests.interop.fission import FissionKube, RealRouter, crds
+from tests.interop.fission import KINDS, FissionKube, RealRouter, crd
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,8 +26,8 @@ def bundle():
 
 @pytest.fixture(scope="session")
 async def kube(kube, control_plane):
-    for crd in crds():
-        await kube.install_crd(crd)
+    for kind in KINDS:
+        await kube.install_crd(crd(kind))
     async with FissionKube.connect(control_plane.kubeconfig) as client:
         yield client
 

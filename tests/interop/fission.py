@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from kubecourier.sandbox.kube import Kube
-from kubecourier.sandbox.manifests import manifest
+from kubecourier.sandbox.manifests import Manifest, manifest
 from kubecourier.sandbox.ports import HOST
 from kubecourier.sandbox.process import Process
 from kubecourier.sandbox.router import Router, function_path, signature
@@ -37,13 +37,13 @@ SETTINGS = {
 PROBE = "X-Test-Probe"
 
 
-def crds():
-    """CRDs for the router's kinds, whose objects can hold anything."""
-    for kind, plural in KINDS.items():
-        crd = custom_crd(kind, plural, scope="Cluster" if kind == "FissionTenant" else "Namespaced")
-        crd["metadata"]["name"] = f"{plural}.fission.io"
-        crd["spec"]["group"] = "fission.io"
-        yield crd
+def crd(kind: str) -> Manifest:
+    """A CRD for one of Fission's kinds, whose objects can hold anything."""
+    plural = KINDS[kind]
+    made = custom_crd(kind, plural, scope="Cluster" if kind == "FissionTenant" else "Namespaced")
+    made["metadata"]["name"] = f"{plural}.fission.io"
+    made["spec"]["group"] = "fission.io"
+    return made
 
 
 class Executor(RecordingServer):
