@@ -11,6 +11,8 @@ T = TypeVar("T")
 RECURSION_LIMIT = 12_000
 # If an object is still too deep for this Python to decode, only this many levels of it are kept.
 KEPT_LEVELS = 500
+# The CEL library overflows its stack at several thousand levels.
+_SAFE_LEVELS = 900
 
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
@@ -21,6 +23,14 @@ def decode_any_depth(decode: Callable[[bytes], T], document: bytes) -> T:
         return decode(document)
     except RecursionError:
         return decode(_flatten(document))
+
+
+def limit_depth(document: bytes) -> bytes:
+    """Return JSON that is safe for native code, which crashes where Python would raise an error."""
+    # Counting is much quicker than flattening, and most objects have too few brackets to be deep.
+    if document.count(b"{") + document.count(b"[") <= _SAFE_LEVELS:
+        return document
+    return _flatten(document)
 
 
 def _flatten(document: bytes) -> bytes:

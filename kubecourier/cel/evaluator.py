@@ -23,7 +23,7 @@ import msgspec
 from msgspec import Struct
 
 from kubecourier.cel.quantities import NOT_A_QUANTITY, NOT_AN_INTEGER
-from kubecourier.schemas.nesting import decode_any_depth
+from kubecourier.schemas.nesting import limit_depth
 
 CPU_SECONDS = 0.025
 MEMORY_BYTES = 256 * 2**20
@@ -197,8 +197,8 @@ def _activation(variables: Variables) -> Any:
     activation = _environment(for_body).Activation(
         {
             "kubecourier.type": variables.type,
-            "object": decode_any_depth(_decode, variables.object),
-            "oldObject": decode_any_depth(_decode, variables.old_object),
+            "object": _decode(limit_depth(variables.object)),
+            "oldObject": _decode(limit_depth(variables.old_object)),
             **msgspec.json.decode(variables.for_body or b"{}"),
         }
     )

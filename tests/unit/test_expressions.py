@@ -131,8 +131,9 @@ def test_the_largest_object_is_within_the_limits():
     assert Expression("size(object.items) == size(oldObject.items)").test("MODIFIED", body, body)
 
 
-def test_an_object_that_nests_deeply_can_still_be_judged():
-    body = b'{"b":1,"a":' * 9000 + b"1" + b"}" * 9000
+@pytest.mark.parametrize("depth", [900, 1000, 9000])
+def test_an_object_that_nests_deeply_can_still_be_judged(depth):
+    body = b'{"b":1,"a":' * depth + b"1" + b"}" * depth
     assert Expression("object.a.a.b == 1").test("ADDED", body, None)
 
 
