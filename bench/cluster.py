@@ -12,6 +12,7 @@ import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import aiohttp
@@ -28,17 +29,42 @@ from kubecourier.sandbox.services import Metrics
 T = TypeVar("T")
 
 TRANSACTION = 128  # the most writes that etcd takes in one
+# Seeding waits for the API server after so many objects, since a watch that is far behind costs
+# etcd much memory and time.
+SEED_AT_A_TIME = 50_000
+ETCD_SETTINGS = {
+    # etcd's heap is so small that it would spend much of its time collecting garbage.
+    "GOGC": "800",
+    # etcd holds so many of the latest writes in that heap. The default is ten times as many.
+    "ETCD_SNAPSHOT_COUNT": "10000",
+    # Ten minutes of changes outgrow the default of 2 GiB before the API server compacts them.
+    "ETCD_QUOTA_BACKEND_BYTES": str(8 << 30),
+}
+FEATURE_GATES = (
+    # The bridge asks for no compression. This gives the other sides the same advantage.
+    "APIResponseCompression=false",
+    # This check reads every object from etcd each five minutes, on the cores that all share.
+    "DetectCacheInconsistency=false",
+)
 
 
 @dataclass(frozen=True)
 class Pods:
-    """A namespace and the pods in it."""
+    """A namespace and the pods in it, or the objects of another core `kind`."""
 
     namespace: str
     count: int
     size: int  # of one pod's JSON
     template: bytes  # the first pod, as etcd holds it
     template_uid: str
+    kind: str
+
+    @property
+    def resource(self) -> str:
+        return _resource(self.kind)
+
+    def key(self, index: int) -> str:
+        return _key(self.kind, self.namespace, index)
 
     def put(self, index: int, state: int = 0) -> dict[str, str]:
         """A write to etcd. Those of different `state` differ in the image's tag."""
@@ -48,17 +74,15 @@ class Pods:
             .replace(self.template_uid.encode(), uid.encode())
             .replace(_image(0).encode(), _image(state).encode())
         )
-        return {"key": _key(self.namespace, index), "value": b64encode(value).decode()}
+        return {"key": self.key(index), "value": b64encode(value).decode()}
 
 
 class Cluster(ControlPlane):
     kube: Kube
 
     def __init__(self) -> None:
-        # The bridge asks for no compression. This gives the other sides the same advantage.
-        super().__init__(apiserver_flags=["--feature-gates=APIResponseCompression=false"])
-        # etcd's heap is so small that it would spend much of its time collecting garbage.
-        self.etcd.env = {**os.environ, "GOGC": "800"}
+        super().__init__(apiserver_flags=[f"--feature-gates={','.join(FEATURE_GATES)}"])
+        self.etcd.env = {**os.environ, **ETCD_SETTINGS}
         self._serial = itertools.count(1)
 
     async def start(self) -> None:
@@ -78,24 +102,30 @@ class Cluster(ControlPlane):
         )
 
     async def seed(self, count: int, shape: pods.Shape = pods.typical) -> Pods:
-        """Makes a namespace with so many pods."""
+        """Makes a namespace with so many objects of that shape."""
         namespace = self._new_namespace()
         await self.kube.create_namespace(namespace)
         manifest = shape(namespace)
-        manifest["spec"]["containers"][0]["image"] = _image(0)
+        kind = manifest["kind"]
+        if kind == "Pod":
+            manifest["spec"]["containers"][0]["image"] = _image(0)
         await self.kube.create(manifest)
         # A creation ignores what the metadata says about managed fields.
         first = await self.kube.patch(manifest, {"metadata": manifest["metadata"]})
-        stored = (await self._ask_etcd("range", {"key": _key(namespace, 0)}))["kvs"][0]["value"]
+        found = await self._ask_etcd("range", {"key": _key(kind, namespace, 0)})
+        stored = b64decode(found["kvs"][0]["value"])
         size = len(msgspec.json.encode(first))
-        seeded = Pods(namespace, count, size, b64decode(stored), first["metadata"]["uid"])
+        seeded = Pods(namespace, count, size, stored, first["metadata"]["uid"], kind)
 
         async def write(start: int) -> None:
             indexes = range(start, min(start + TRANSACTION, count))
             puts = [{"requestPut": seeded.put(index)} for index in indexes]
             await self._ask_etcd("txn", {"success": puts})
 
-        await each(range(1, count, TRANSACTION), write, at_once=4)
+        starts, step = range(1, count, TRANSACTION), SEED_AT_A_TIME // TRANSACTION
+        for done in range(0, len(starts), step):
+            await self._catch_up(seeded)
+            await each(starts[done : done + step], write, at_once=4)
         await self._catch_up(seeded)
         return seeded
 
@@ -113,21 +143,22 @@ class Cluster(ControlPlane):
         await self._catch_up(seeded)
 
     async def churn(self, seeded: Pods, indexes: Iterable[int]) -> None:
-        """Changes a pod for each index, as fast as etcd can.
+        """Changes a pod for each index, as fast as etcd can."""
+        await each(indexes, partial(self.rewrite, seeded), at_once=32)
+
+    async def rewrite(self, seeded: Pods, index: int) -> int:
+        """Changes a pod straight in etcd, and returns its new resource version.
 
         No transactions here: their writes share a resource version, which no watch expects.
         """
-
-        async def write(index: int) -> None:
-            await self._ask_etcd("put", seeded.put(index, next(self._serial)))
-
-        await each(indexes, write, at_once=32)
+        written = await self._ask_etcd("put", seeded.put(index, next(self._serial)))
+        return int(written["header"]["revision"])
 
     async def delete(self, seeded: Pods) -> None:
         """Deletes every pod, each at a resource version of its own."""
 
         async def delete(index: int) -> None:
-            await self._ask_etcd("deleterange", {"key": _key(seeded.namespace, index)})
+            await self._ask_etcd("deleterange", {"key": seeded.key(index)})
 
         await each(range(seeded.count), delete, at_once=32)
 
@@ -138,10 +169,11 @@ class Cluster(ControlPlane):
         return Metrics.parse("\n".join(line for line in lines if line.startswith(prefix)))
 
     async def change(self, seeded: Pods, index: int) -> int:
-        """Changes a pod through the API server, and returns its new resource version."""
+        """Changes an object through the API server, and returns its new resource version."""
         patch = {"metadata": {"annotations": {"change": str(next(self._serial))}}}
-        pod = await self.kube.patch(("v1", "Pod", seeded.namespace, pods.name(index)), patch)
-        return int(pod["metadata"]["resourceVersion"])
+        reference = ("v1", seeded.kind, seeded.namespace, pods.name(index))
+        changed = await self.kube.patch(reference, patch)
+        return int(changed["metadata"]["resourceVersion"])
 
     async def settle(self) -> None:
         """Gives the servers up to 10 s to finish what the last step left them to do."""
@@ -159,7 +191,7 @@ class Cluster(ControlPlane):
         """Waits until the API server's cache holds all that etcd does."""
         written = await self._ask_etcd("put", seeded.put(0))
         params = {"resourceVersion": written["header"]["revision"]}
-        path = f"/api/v1/namespaces/{seeded.namespace}/pods/{pods.name(0)}"
+        path = f"/api/v1/namespaces/{seeded.namespace}/{seeded.resource}/{pods.name(0)}"
         deadline = time.monotonic() + 120
         while time.monotonic() < deadline:
             try:
@@ -169,7 +201,7 @@ class Cluster(ControlPlane):
                 if error.status not in (429, 504):
                     raise
                 await asyncio.sleep(0.2)
-        raise BenchError("the API server did not take in the seeded pods within two minutes")
+        raise BenchError("the API server did not take in the seeded objects within two minutes")
 
     async def _ask_etcd(self, call: str, request: object) -> Any:
         async with self._etcd.post(f"/v3/kv/{call}", data=msgspec.json.encode(request)) as response:
@@ -191,8 +223,13 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_on
             tasks.create_task(worker())
 
 
-def _key(namespace: str, index: int) -> str:
-    return b64encode(f"/registry/pods/{namespace}/{pods.name(index)}".encode()).decode()
+def _resource(kind: str) -> str:
+    return f"{kind.lower()}s"
+
+
+def _key(kind: str, namespace: str, index: int) -> str:
+    path = f"/registry/{_resource(kind)}/{namespace}/{pods.name(index)}"
+    return b64encode(path.encode()).decode()
 
 
 def _image(state: int) -> str:

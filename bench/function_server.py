@@ -9,6 +9,7 @@ import gc
 import re
 import sys
 import time
+from collections import defaultdict
 from typing import cast
 
 import msgspec
@@ -17,6 +18,8 @@ import uvloop
 from bench.signature import sign
 
 CHECK_EVERY = 50
+# Arrivals are kept in one table for so many versions. A single large one would pause to grow.
+VERSIONS_A_TABLE = 4096
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 FAILED = b"HTTP/1.1 500 Internal Server Error\r\nContent-Length: 0\r\n\r\n"
 UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
@@ -46,7 +49,7 @@ class State:
         self.at_once = 0
         self.failing = b""  # an object's name, or * for all
         self.unavailable = False
-        self.arrivals: dict[tuple[bytes, bytes, int], float] = {}
+        self._arrivals: dict[int, dict[tuple[bytes, bytes, int], float]] = defaultdict(dict)
         self._newest: dict[tuple[bytes, bytes], int] = {}
 
     def take(self, head: bytes, body: bytes) -> bytes:
@@ -64,10 +67,11 @@ class State:
         if version < self._newest.get((path, name), 0):
             tally.reordered += 1
         self._newest[path, name] = version
-        if (path, name, version) in self.arrivals:
+        arrivals = self._arrivals[version // VERSIONS_A_TABLE]
+        if (path, name, version) in arrivals:
             tally.repeats += 1
         else:
-            self.arrivals[path, name, version] = tally.last = now
+            arrivals[path, name, version] = tally.last = now
             tally.first = tally.first or now
             tally.events += 1
         return OK
@@ -77,7 +81,12 @@ class State:
         answer: object = self.tally
         if question == b"arrivals":
             since = float(argument)
-            answer = {key[2]: when for key, when in self.arrivals.items() if when >= since}
+            answer = {
+                version: when
+                for arrivals in self._arrivals.values()
+                for (_, _, version), when in arrivals.items()
+                if when >= since
+            }
         elif question == b"fail":
             self.failing = argument
         elif question == b"unavailable":

@@ -1,4 +1,4 @@
-"""The pods that are watched."""
+"""The objects that are watched, which are nearly always pods."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -16,6 +16,12 @@ UNMANAGED: list[Manifest] = [{}]
 def name(index: int) -> str:
     """All have one length, so that a stored pod can be copied under another name."""
     return f"pod-{index:07d}"
+
+
+def config_map(namespace: str) -> Manifest:
+    """About 300 bytes, as the API server returns it."""
+    manifest = manifests.manifest("v1", "ConfigMap", namespace, name(0), managedFields=UNMANAGED)
+    return manifest | {"data": {"url": "http://checkout.shop.svc.cluster.local", "level": "info"}}
 
 
 def small(namespace: str) -> Manifest:

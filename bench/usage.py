@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,10 +33,19 @@ class Meter:
 
 def peak_mib(*programs: Process) -> float:
     """The sum of each process's highest resident memory."""
+    return _status_mib("VmHWM:", programs)
+
+
+def resident_mib(*programs: Process) -> float:
+    """The sum of each process's present resident memory."""
+    return _status_mib("VmRSS:", programs)
+
+
+def _status_mib(field: str, programs: Sequence[Process]) -> float:
     kib = 0
     for pid in _family(*programs):
         with suppress(OSError, IndexError):  # a child that has just ended
-            kib += int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+            kib += int(Path(f"/proc/{pid}/status").read_text().partition(field)[2].split()[0])
     return kib / 1024
 
 

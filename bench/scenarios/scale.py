@@ -1,65 +1,118 @@
-"""Ten times the objects, and a bridge that restarts over them."""
+"""Ten times the objects under one trigger, and a bridge that restarts over them."""
 
 import time
+from importlib import resources
 
+import yaml
+
+from bench import pods as shapes
 from bench.cluster import Pods
 from bench.lab import Lab
-from bench.results import CPU, MEMORY, RATE, Result
-from bench.scenarios import drain
-from bench.sides import PRODUCT, Product
-from bench.usage import peak_mib
+from bench.results import CPU, Result
+from bench.sides import Product
+from bench.usage import Meter, peak_mib
+from kubecourier.sandbox import manifests
+from kubecourier.sandbox.manifests import Manifest
 
-BRIDGE, RELAY = "bridge's peak MiB", "relay's peak MiB"
+PODS = 150_000
+CONFIG_MAPS = 1_000_000
+WATCH_TRIGGER = ("kubecourier.io/v1", "WatchTrigger")
+# A bridge may read for a long time before it has anything to send.
+PATIENCE_SECONDS = 180
+GRACE_SECONDS = 30  # what Kubernetes allows a pod after SIGTERM
+BRIDGE, RELAY, NATS = "bridge's peak MiB", "relay's peak MiB", "NATS' peak MiB"
+FURTHER = "bridge's MiB for each further 100,000"
 WATCHING, RESENT = "s until watching", "events sent again"
 STOPPED, KILLED = "restart after SIGTERM", "restart after SIGKILL"
 
 
-async def run(lab: Lab) -> Result:
-    """100,000 pods beside 10,000: time, memory, and a restart of the bridge."""
-    few = await lab.pods(lab.count(drain.PODS))
-    small, large = f"{few.count:,} pods", f"{10 * few.count:,} pods"
-    result = Result(f"{large}, and a restart of the bridge")
+async def pods(lab: Lab) -> Result:
+    """150,000 pods beside 15,000: time, memory, and a restart of the bridge."""
+    return await _compare(lab, lab.count(PODS // 10), shapes.typical)
+
+
+async def config_maps(lab: Lab) -> Result:
+    """1,000,000 ConfigMaps beside 100,000: the same figures."""
+    crd = resources.files("kubecourier.schemas") / "crd.yaml"
+    await (await lab.cluster()).kube.install_crd(yaml.safe_load(crd.read_text()))
+    return await _compare(lab, lab.count(CONFIG_MAPS // 10), shapes.config_map)
+
+
+async def _compare(lab: Lab, tenth: int, shape: shapes.Shape) -> Result:
+    few = await lab.pods(tenth, shape)
+    small, large = f"{tenth:,} {few.kind}s", f"{10 * tenth:,} {few.kind}s"
+    result = Result(f"{large} of {few.size / 1000:.1f} KB, and a restart of the bridge")
     for _ in range(lab.runs):
         async with await lab.product(few) as product:
             lab.record(result, small, await _drain(product, few))
-    many = await lab.pods(10 * few.count)  # only now, since they slow the API server
+            await _delete_watch_trigger(product, few)
+    many = await lab.pods(10 * tenth, shape)  # only now, since they slow the API server
     for _ in range(lab.runs):
         async with await lab.product(many) as product:
-            lab.record(result, large, await _drain(product, many))
+            figures = await _drain(product, many)
+            more = figures[BRIDGE] - result.median(small, BRIDGE)
+            figures[FURTHER] = more / (many.count - few.count) * 100_000
+            lab.record(result, large, figures)
             lab.record(result, STOPPED, await _restart(product, many, kill=False))
             lab.record(result, KILLED, await _restart(product, many, kill=True))
+            await _delete_watch_trigger(product, many)
     longer = result.median(large, "s") / result.median(small, "s")
-    result.expect("time, as a multiple of that for a tenth of the pods", longer, "at most", 12)
-    result.expect_always(large, BRIDGE, "under", 200)
+    result.expect("time, as a multiple of that for a tenth of the objects", longer, "at most", 12)
+    result.expect_always(large, FURTHER, "under", 100)
     result.expect_always(large, RELAY, "under", 200)
     for restart in (STOPPED, KILLED):
-        result.expect_always(restart, BRIDGE, "under", 200)
-        result.expect_always(restart, WATCHING, "at most", 5)
+        result.expect_always(restart, WATCHING, "at most", 5 * max(1, many.count / 100_000))
         result.expect_always(restart, RESENT, "exactly", 0)
     return result
 
 
-async def _drain(product: Product, pods: Pods) -> dict[str, float]:
-    rows = await drain.measure(PRODUCT, product, pods)
-    return {
-        "s": pods.count / rows[PRODUCT][RATE],
-        CPU: rows[PRODUCT][CPU],
-        BRIDGE: rows["its bridge"][MEMORY],
-        RELAY: rows["its relay"][MEMORY],
+def _trigger(objects: Pods) -> Manifest:
+    """Fission's kind of trigger cannot watch ConfigMaps."""
+    if objects.kind == "Pod":
+        return manifests.fission_trigger(objects.namespace, "objects")
+    spec = {"resource": objects.resource, "target": {"function": {"name": "objects"}}}
+    return manifests.manifest(*WATCH_TRIGGER, objects.namespace, "objects") | {"spec": spec}
+
+
+async def _delete_watch_trigger(product: Product, objects: Pods) -> None:
+    """The product deletes only Fission's kind of trigger after a run."""
+    if objects.kind != "Pod":
+        await product.cluster.kube.delete_all(*WATCH_TRIGGER, objects.namespace)
+
+
+async def _drain(product: Product, objects: Pods) -> dict[str, float]:
+    cluster = product.cluster
+    await cluster.settle()
+    services, servers = Meter(*product.programs), Meter(cluster.apiserver, cluster.etcd)
+    began = time.monotonic()
+    await cluster.kube.create(_trigger(objects))
+    tally = await product.function.wait_for(objects.count, PATIENCE_SECONDS)
+    figures = {
+        "s": tally.last - began,
+        CPU: services.seconds() / objects.count * 1e6,
+        f"control plane's {CPU}": servers.seconds() / objects.count * 1e6,
+    }
+    await product.wait_idle()  # what the bridge writes after a list counts for memory and the store
+    return figures | {
+        BRIDGE: peak_mib(product.bridge),
+        RELAY: peak_mib(product.relay),
+        NATS: peak_mib(product.nats),
+        "store's MiB": (await product.nats.monitor("jsz"))["bytes"] / 2**20,
     }
 
 
-async def _restart(product: Product, pods: Pods, *, kill: bool) -> dict[str, float]:
+async def _restart(product: Product, objects: Pods, *, kill: bool) -> dict[str, float]:
     """Times the new process from its launch until a change comes through its watch."""
     function, markers = product.function, 2
     before = await function.tally()
-    await (product.bridge.kill() if kill else product.bridge.stop())
+    await (product.bridge.kill() if kill else product.bridge.stop(GRACE_SECONDS))
     began = time.monotonic()
     await product.bridge.start()
     # A list could find the first change. The second is later than any such list.
-    for _ in range(markers):
-        version = await product.cluster.change(pods, 0)
-        arrived = (await function.arrivals([version], since=began))[version]
+    for marker in range(1, markers + 1):
+        await product.cluster.change(objects, 0)
+        arrived = (await function.wait_for(before.events + marker, PATIENCE_SECONDS)).last
+    await product.wait_idle()
     after = await function.tally()
     stored = (await product.bridge.metrics()).value("kubecourier_events_stored_total")
     sent = after.events + after.repeats - before.events - before.repeats

@@ -1,0 +1,105 @@
+"""A thousand triggers on three NATS nodes, and a rolling restart of those nodes."""
+
+import asyncio
+import statistics
+import time
+from contextlib import suppress
+
+from bench import pods as shapes
+from bench.cluster import Pods
+from bench.flow import Flow
+from bench.lab import Lab
+from bench.results import P50, Result
+from bench.scenarios import triggers
+from bench.scenarios.triggers import READY, SETTLE_SECONDS, TRIGGERS
+from bench.sides import Product
+from kubecourier.sandbox.nats import NatsServer
+
+BUSY = 30  # the triggers that get the changes
+PODS = 20
+PER_SECOND = 5
+IDLE_SECONDS = 15
+CALM_SECONDS = 10  # of changes before the first node stops, and after the last is back
+# These two are the chart's terminationGracePeriodSeconds, and the period of its startup probe.
+GRACE_SECONDS, PROBE_SECONDS = 60, 2
+GIVE_UP_SECONDS = 180
+BEFORE, RESTART = "before the restart", "the rolling restart"
+STALL, LOST, REORDERED, NOT_READY = "longest stall, s", "lost", "out of order", "not Ready after"
+
+
+async def run(lab: Lab) -> Result:
+    """Three NATS nodes: 1,000 triggers until Ready, and a rolling restart under changes."""
+    pods, busy = await lab.pods(PODS, shapes.padded), lab.count(BUSY)
+    defined = triggers.define(pods.namespace, busy, lab.count(TRIGGERS - BUSY))
+    everyone = f"{len(defined):,} triggers"
+    result = Result(f"{everyone} on three NATS nodes, and a rolling restart while {busy} are busy")
+    for _ in range(lab.runs):
+        async with await lab.product(pods, nodes=3) as product:
+            await product.cluster.settle()
+            lab.record(result, everyone, {READY: await triggers.create(product, defined)})
+            await product.function.wait_for(busy * pods.count)
+            await asyncio.sleep(SETTLE_SECONDS)
+
+            programs = {one.name: one for one in (*product.programs, *product.nats_nodes)}
+            for name, figures in (await triggers.idle(programs, lab.seconds(IDLE_SECONDS))).items():
+                lab.record(result, name, figures)
+
+            await _roll(lab, result, product, pods, busy)
+            lab.record(result, RESTART, {NOT_READY: await _not_ready(product, len(defined))})
+    result.expect_always(everyone, READY, "under", 120)
+    for column in (LOST, REORDERED, NOT_READY):
+        result.expect_always(RESTART, column, "exactly", 0)
+    return result
+
+
+async def _roll(lab: Lab, result: Result, product: Product, pods: Pods, busy: int) -> None:
+    """A stall is the time from a change's write until the last of the triggers has sent it."""
+    flow = Flow(product.cluster, pods, PER_SECOND)
+    async with flow.running():
+        await asyncio.sleep(lab.seconds(CALM_SECONDS))
+        began = time.monotonic()
+        for node in reversed(product.nats_nodes):  # a StatefulSet begins with its last pod
+            lab.record(result, node.name, await _restart(node))
+        seconds = time.monotonic() - began
+        await asyncio.sleep(lab.seconds(CALM_SECONDS))
+    events = busy * (pods.count + flow.count)
+    tally = await product.function.wait_for_up_to(events)
+    journeys = flow.journeys(await product.function.arrived(since=flow.began))
+    before = [arrived - sent for sent, arrived in journeys if sent < began]
+    during = [arrived - sent for sent, arrived in journeys if sent >= began]
+    if before:
+        lab.record(result, BEFORE, {P50: 1000 * statistics.median(before)})
+    figures = {
+        "s to restart": seconds,
+        "events": busy * flow.count,
+        LOST: events - tally.events,
+        REORDERED: tally.reordered,
+        "repeated": tally.repeats,
+    }
+    if during:  # else all are lost, and the row says so
+        figures |= {P50: 1000 * statistics.median(during), STALL: max(before + during)}
+    lab.record(result, RESTART, figures)
+
+
+async def _restart(node: NatsServer) -> dict[str, float]:
+    async def passes_probes() -> bool:
+        await asyncio.sleep(PROBE_SECONDS)
+        if not await node.ready():
+            return False
+        return (await node.monitor("healthz?js-server-only=true")).get("status") == "ok"
+
+    began = time.monotonic()
+    await node.stop(GRACE_SECONDS)
+    await node.start(wait=False)
+    await node.wait_until(passes_probes, GIVE_UP_SECONDS)
+    return {"s to restart": time.monotonic() - began}
+
+
+async def _not_ready(product: Product, count: int) -> float:
+    """Gives the triggers a minute to be Ready again, and returns how many are not."""
+    deadline, ready = time.monotonic() + 60, 0.0
+    while ready < count and time.monotonic() < deadline:
+        await asyncio.sleep(1)
+        with suppress(TimeoutError):  # the bridge is busy with starting its triggers again
+            ready = (await product.bridge.metrics()).value("kubecourier_trigger_ready")
+    return count - ready
