@@ -51,19 +51,29 @@ class Function(Process):
             raise BenchError(f"{tally.bad_signatures} of the checked signatures were wrong")
         return tally
 
-    async def wait_for(self, events: int) -> Tally:
+    async def wait_for(self, events: int, patience: float = PATIENCE_SECONDS) -> Tally:
         """Waits for exactly so many distinct events in all, for as long as more keep coming."""
+        tally = await self.wait_for_up_to(events, patience)
+        if tally.events < events:
+            raise BenchError(f"only {tally.events:,} of {events:,} events arrived")
+        return tally
+
+    async def wait_for_up_to(self, events: int, patience: float = PATIENCE_SECONDS) -> Tally:
+        """The same, for a caller that counts missing events itself."""
         began = time.monotonic()
         while (tally := await self.tally()).events < events:
-            if time.monotonic() - max(began, tally.last) > PATIENCE_SECONDS:
-                raise BenchError(f"only {tally.events:,} of {events:,} events arrived")
+            if time.monotonic() - max(began, tally.last) > patience:
+                break
             await asyncio.sleep(POLL_SECONDS)
         if tally.events > events:
             raise BenchError(f"{tally.events:,} events arrived, but only {events:,} happened")
         return tally
 
     async def arrived(self, since: float) -> dict[int, float]:
-        """When the event of each resource version came, for those that have."""
+        """When the event of each resource version came, for those that have.
+
+        If several triggers send a version, its latest arrival counts.
+        """
         return msgspec.json.decode(await self._ask(f"arrivals/{since}"), type=dict[int, float])
 
     async def arrivals(self, versions: Collection[int], since: float) -> dict[int, float]:

@@ -1,7 +1,9 @@
 """The scenarios, in the order in which they run."""
 
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from contextlib import AsyncExitStack
+from functools import wraps
+from typing import NamedTuple, TypeAlias
 
 from bench.lab import Lab
 from bench.results import Result
@@ -15,17 +17,32 @@ from bench.scenarios import (
     latency,
     loss,
     namespaces,
+    nodes,
     outage,
     scale,
     statuses,
+    sustained,
     timers,
     triggers,
 )
 
+Run: TypeAlias = Callable[[Lab], Awaitable[Result]]
+
 
 class Scenario(NamedTuple):
-    run: Callable[[Lab], Awaitable[Result]]
+    run: Run
     runs: int  # by default
+
+
+def _apart(run: Run) -> Run:
+    """Gives a scenario a control plane of its own, since what it leaves would slow the others."""
+
+    @wraps(run)
+    async def run_apart(lab: Lab) -> Result:
+        async with AsyncExitStack() as stack:
+            return await run(Lab(stack, lab.scale, runs=lab.runs, profile=lab.profile))
+
+    return run_apart
 
 
 SCENARIOS = {
@@ -41,8 +58,11 @@ SCENARIOS = {
     "churn": Scenario(churn.run, 1),
     "deletions": Scenario(deletions.run, 1),
     "outage": Scenario(outage.run, 1),
-    # These three are last, since their pods slow the API server for whatever comes after.
+    "sustained": Scenario(_apart(sustained.run), 1),
+    "nodes": Scenario(_apart(nodes.run), 1),
+    "scale": Scenario(_apart(scale.pods), 1),
+    "million": Scenario(_apart(scale.config_maps), 1),
+    # These two are last, since their pods slow the API server for whatever comes after.
     "timers": Scenario(timers.run, 1),
-    "scale": Scenario(scale.run, 3),
     "namespaces": Scenario(namespaces.run, 1),
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 
 import msgspec
 
@@ -12,6 +13,7 @@ from bench.sides import Product
 from bench.usage import Meter, peak_mib
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.manifests import Manifest
+from kubecourier.sandbox.process import Process
 
 TRIGGERS = 1_000
 SHARING = 100
@@ -27,26 +29,19 @@ async def run(lab: Lab) -> Result:
     """1,000 triggers: time until Ready, memory, idle CPU, and shared watches."""
     cluster, pods = await lab.cluster(), await lab.pods(1)
     sharing = lab.count(SHARING)
-    # One scope of pods for some, and a scope of jobs of its own for each of the others.
-    triggers = [manifests.fission_trigger(pods.namespace, f"pods-{n}") for n in range(sharing)] + [
-        manifests.fission_trigger(pods.namespace, f"jobs-{n}", type="Job", selector={"n": str(n)})
-        for n in range(lab.count(TRIGGERS - SHARING))
-    ]
+    triggers = define(pods.namespace, sharing, lab.count(TRIGGERS - SHARING))
     everyone, one_scope = f"{len(triggers):,} triggers", f"{sharing} of one scope"
     result = Result(f"{everyone}, of which {sharing} share a scope and the others have their own")
     for _ in range(lab.runs):
         async with await lab.product(pods) as product:
             await cluster.settle()
             watches_before = await _pod_watches(cluster)
-            lab.record(result, everyone, {READY: await _create(product, triggers)})
+            lab.record(result, everyone, {READY: await create(product, triggers)})
             await product.function.wait_for(sharing)
             await asyncio.sleep(SETTLE_SECONDS)
 
             programs = {"bridge": product.bridge, "relay": product.relay, "NATS": product.nats}
-            meters = {name: Meter(program) for name, program in programs.items()}
-            await asyncio.sleep(lab.seconds(IDLE_SECONDS))
-            for name, program in programs.items():
-                figures = {IDLE: 100 * meters[name].share(), MEMORY: peak_mib(program)}
+            for name, figures in (await idle(programs, lab.seconds(IDLE_SECONDS))).items():
                 lab.record(result, name, figures)
 
             watches = await _pod_watches(cluster) - watches_before
@@ -62,7 +57,25 @@ async def run(lab: Lab) -> Result:
     return result
 
 
-async def _create(product: Product, triggers: list[Manifest]) -> float:
+def define(namespace: str, sharing: int, others: int) -> list[Manifest]:
+    """One scope of pods for some, and a scope of jobs of its own for each of the others."""
+    return [manifests.fission_trigger(namespace, f"pods-{n}") for n in range(sharing)] + [
+        manifests.fission_trigger(namespace, f"jobs-{n}", type="Job", selector={"n": str(n)})
+        for n in range(others)
+    ]
+
+
+async def idle(programs: Mapping[str, Process], seconds: float) -> dict[str, dict[str, float]]:
+    """Returns a row for each program, after so long a rest."""
+    meters = {name: Meter(program) for name, program in programs.items()}
+    await asyncio.sleep(seconds)
+    return {
+        name: {IDLE: 100 * meters[name].share(), MEMORY: peak_mib(program)}
+        for name, program in programs.items()
+    }
+
+
+async def create(product: Product, triggers: list[Manifest]) -> float:
     """Returns the seconds from the first creation until all are Ready at once."""
     cluster = product.cluster
     path = f"/apis/fission.io/v1/namespaces/{product.namespace}/kuberneteswatchtriggers"
