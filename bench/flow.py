@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 
 from bench.cluster import Cluster, Pods, each
 
-AT_ONCE = 16
+AT_ONCE = 8
 
 
 class Flow:

@@ -43,7 +43,7 @@ async def run(lab: Lab) -> Result:
     pods = await lab.pods(PODS, shapes.padded)
     seconds, retention = lab.seconds(SECONDS), lab.seconds(RETENTION_SECONDS)
     result = Result(
-        f"{seconds:g} s of changes of {pods.size / 1000:.1f} KB, with a retention of {retention:g} s"
+        f"{seconds:g} s of {pods.size / 1000:.1f} KB changes, with a retention of {retention:g} s"
     )
     for _ in range(lab.runs):
         async with await lab.product(pods, bridge_flags=[f"--retention={retention}s"]) as product:
@@ -86,7 +86,8 @@ async def _measure(lab: Lab, result: Result, product: Product, flow: Flow, secon
             if number % SAMPLES_A_PART == 0:
                 lab.say(f"{flow.count:,} changes are written")
     shares = {name: meter.share() for name, meter in meters.items()}
-    shares["the writer of the changes"] = (time.process_time() - own_cpu) / seconds
+    own_cpu = time.process_time() - own_cpu
+    shares["the writer of the changes"] = own_cpu / (time.monotonic() - flow.began)
 
     tally = await product.function.wait_for_up_to(PODS + flow.count)
     changes = _changes(flow.journeys(await product.function.arrived(since=flow.began)))
