@@ -1,6 +1,8 @@
 """What a tenant can do with kubectl alone."""
 
+import asyncio
 import json
+import time
 
 from msgspec.structs import replace
 
@@ -105,3 +107,33 @@ async def test_a_request_starts_a_sync(courier, kube, namespace):
     await ask(kube, trigger, {"id": "1", "sync": True}, "starting a sync")
     assert [request.type for request in await courier.calls(trigger, 2)] == ["SYNCED"] * 2
     await ask(kube, trigger, {"id": "2", "sync": True}, "less than a minute ago")
+
+
+async def test_a_namespaces_requests_are_answered_two_seconds_apart(courier, kube, namespace):
+    triggers = [await courier.add(watch_trigger(namespace, name)) for name in ("one", "two")]
+    began = time.monotonic()
+    request = {"id": "1", "retry": "all"}
+    await asyncio.gather(*(ask(kube, each, request, "retrying 0") for each in triggers))
+    assert time.monotonic() - began >= 2
+
+
+async def test_a_tenant_gets_no_fifth_job_but_an_operator_does(courier, kube, namespace, cli):
+    async def replay_as_operator():
+        await cli("replay", f"{namespace}/busy", "--since", "1h", "--yes", "--no-wait")
+
+    async def ask_for_replay(id, words):
+        return await ask(kube, trigger, {"id": id, "replay": {"since": "1h"}}, words)
+
+    trigger = await courier.add(watch_trigger(namespace, "busy", resource="pods"))
+    await kube.create(pod(namespace, "a"))
+    await courier.until(trigger, "ADDED", "a")
+    await kube.patch(trigger, {"spec": {"suspend": True}})  # so that no job ends
+    await condition(kube, trigger, "Delivering", "False", "Suspended")
+    for _ in range(3):
+        await replay_as_operator()
+
+    assert await ask_for_replay("fourth", "replaying 1 event") == "RequestAccepted"
+    assert await ask_for_replay("fifth", "4 replays or retries are still") == "RequestRefused"
+    await replay_as_operator()
+    control, _ = await Tables(courier.broker).controls.get(trigger["metadata"]["uid"])
+    assert len(control.jobs) == 5
