@@ -1,6 +1,9 @@
-# Pages once when a pod crash-loops, and resolves once it has run for ten minutes or is deleted.
-# Each restart interrupts the condition. So `for` must be shorter than the kubelet's wait between
-# restarts, which grows to five minutes, and `keepFor` longer than the container runs.
+# Opens one alert when a pod crash-loops. Resolves it once the pod has run for ten minutes, or is
+# deleted.
+#
+# The condition turns false each time the container restarts. So keep `for` shorter than the
+# kubelet's wait between restarts, which grows to five minutes. Keep `keepFor` longer than the
+# container runs before it crashes.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: crash-loop, namespace: shop}

@@ -1,4 +1,5 @@
-# Pages at once when a Job has failed. A Job never recovers, so deleting it resolves the page.
+# Opens an alert as soon as a Job has failed. A failed Job never recovers, so the alert is resolved
+# when you delete the Job.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: failed-job, namespace: shop}

@@ -1,6 +1,7 @@
-# Calls your function once for each Job, an hour after it has ended, to remove what it left behind.
-# A Job that is deleted within that hour gives no call.
-# To delete only the Job itself, its own `ttlSecondsAfterFinished` is enough.
+# Calls your function an hour after each Job has ended, to remove what the Job left behind. If the
+# Job is deleted within that hour, the function is not called.
+#
+# If you only want to delete the Job itself, set its `ttlSecondsAfterFinished` instead.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: job-cleanup, namespace: shop}

@@ -1,5 +1,8 @@
-# Pages when a Node has not been ready for five minutes. A Node that has gone silent is `Unknown`.
-# Nodes are cluster-scoped, so the bridge needs `--trusted-namespace shop`, and rights to them.
+# Opens an alert when a Node has not been ready for five minutes. That includes a Node that has
+# stopped reporting, whose Ready condition is `Unknown`.
+#
+# Nodes are cluster-scoped, so the bridge needs `--trusted-namespace shop`, and the right to list
+# and watch Nodes.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: node-not-ready, namespace: shop}

@@ -1,4 +1,4 @@
-# Tells the chat when a pod has been Pending for ten minutes, and again when that ends.
+# Posts to the chat when a pod has been Pending for ten minutes, and again when that ends.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: pending-pod, namespace: shop}

@@ -1,4 +1,5 @@
-# For the relay's --endpoints. Make a secret with: echo "whsec_$(openssl rand -base64 32)"
+# Add this to the relay's endpoints file, with your own URL and signing secret.
+# To make a secret: echo "whsec_$(openssl rand -base64 32)"
 endpoints:
   event-bus:
     url: https://events.example.com/ingest

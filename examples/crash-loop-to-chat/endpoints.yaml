@@ -1,4 +1,4 @@
-# For the relay's --endpoints. The URL is that of a Slack or Mattermost incoming webhook.
+# Add this to the relay's endpoints file, with the URL of your Slack or Mattermost incoming webhook.
 endpoints:
   slack-ops:
     url: https://chat.example.com/hooks/replace-me

@@ -1,4 +1,5 @@
-# Tells the chat when a pod crash-loops: once per app in half an hour, however many replicas do.
+# Posts to the chat when a pod crash-loops. The cooldown allows one message in half an hour for each
+# app, however many of its pods are crashing.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: crash-loops, namespace: shop}

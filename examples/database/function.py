@@ -1,7 +1,7 @@
-"""A Fission function that provisions each Database, and cleans up before it goes.
+"""A Fission function that provisions each Database, and cleans up before it is deleted.
 
-An event can come twice or late, so the function reads the Database as it is now and makes that
-true. Any error becomes a 500, and the relay tries again.
+An event can arrive twice or late, so the function reads the current Database from the API server
+and acts on that. Any error becomes a 500, which makes the relay try again.
 """
 
 import json
@@ -31,7 +31,7 @@ def main():
         set_finalizers(path, database, [other for other in finalizers if other != FINALIZER])
         return "deprovisioned"
 
-    # The finalizer comes first, so that nothing can be provisioned and then forgotten.
+    # Add the finalizer first, so that the Database cannot be deleted without a cleanup.
     if FINALIZER not in finalizers and not set_finalizers(path, database, [*finalizers, FINALIZER]):
         return "gone"
     provision(namespace, name, database["spec"])
@@ -40,7 +40,7 @@ def main():
     return "provisioned"
 
 
-# A ConfigMap stands for the database. Call your provider in these two.
+# A ConfigMap stands in for the real database. Call your provider in these two functions.
 def provision(namespace, name, spec):
     path = f"/api/v1/namespaces/{namespace}/configmaps"
     record = {"metadata": {"name": f"database-{name}"}, "data": {"size": spec["size"]}}
@@ -53,7 +53,7 @@ def deprovision(namespace, name):
 
 
 def set_finalizers(path, database, finalizers):
-    # With the version, this fails rather than undo what someone else has just written.
+    # The resourceVersion makes this fail if someone else has changed the Database meanwhile.
     version = database["metadata"]["resourceVersion"]
     return call("PATCH", path, {"metadata": {"finalizers": finalizers, "resourceVersion": version}})
 

@@ -1,4 +1,5 @@
-# Fission gives a function no service account token, so this one gets its own as a Secret.
+# Fission does not give a function a service account token, so this file puts one in a Secret that
+# the function can read.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: provision-database, namespace: shop}

@@ -1,5 +1,5 @@
-# onChange lets through a new spec and the start of deletion, but not the function's own writes
-# to the finalizers and the status, so the function never calls itself.
+# Calls function.py when a Database is created, gets a new spec, or is being deleted. `onChange`
+# drops the function's own writes to the finalizers and the status, so it never triggers itself.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: databases, namespace: shop}

@@ -12,7 +12,7 @@ TABLE = """CREATE TABLE IF NOT EXISTS deployments (
 def apply(db, headers, body):
     event, sync = headers["X-Kubernetes-Event-Type"], int(headers["X-Courier-Sync"])
     if event == "SYNCED":
-        # Every Deployment that exists has just been written with this number.
+        # Every Deployment that exists now has this number, so the older rows are stale.
         db.execute("DELETE FROM deployments WHERE sync < ?", (sync,))
         return
     metadata = json.loads(body)["metadata"]
@@ -24,11 +24,11 @@ def apply(db, headers, body):
 
 
 class Handler(BaseHTTPRequestHandler):
-    timeout = 10  # requests are served one at a time, so a silent client must not stay
+    timeout = 10  # requests are served one at a time, so a stalled client would block the rest
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        with self.server.db as db:  # commits before the answer; after an error the relay retries
+        with self.server.db as db:  # commit before answering; after an error, the relay retries
             apply(db, self.headers, body)
         self.send_response(204)
         self.end_headers()

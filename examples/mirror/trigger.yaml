@@ -1,5 +1,5 @@
-# Sends the Deployments of one team's namespaces to mirror.py.
-# The bridge needs --trusted-namespace shop, since the trigger looks beyond its own namespace.
+# Sends the Deployments in one team's namespaces to mirror.py. The trigger watches other namespaces
+# than its own, so the bridge needs `--trusted-namespace shop`.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: mirror, namespace: shop}

@@ -1,4 +1,5 @@
-# Calls a function for the pods of the StatefulSet "orders". No selector can name an owner.
+# Calls a function for the pods of the StatefulSet "orders". A selector cannot match on an object's
+# owner, so this uses `when`.
 apiVersion: kubecourier.io/v1
 kind: WatchTrigger
 metadata: {name: orders-pods, namespace: shop}

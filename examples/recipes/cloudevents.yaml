@@ -1,5 +1,5 @@
-# A CloudEvent in structured mode: the attributes are in the body, beside the object.
-# For binary mode, a trigger's `format: cloudevent` is enough.
+# Sends each event as a CloudEvent in structured mode, which puts the attributes in the body. For
+# binary mode you need no recipe: set `format: cloudevent` on the trigger.
 endpoints:
   cloudevents:
     url: https://events.example.com/structured

@@ -1,4 +1,5 @@
-# A Discord webhook. Keep `wait=true`: without it, Discord reports no error for a message it loses.
+# Posts to a Discord webhook. Keep `wait=true` in the URL: without it, Discord reports success even
+# for a message that it fails to save.
 endpoints:
   discord:
     url: https://discord.com/api/webhooks/replace/me?wait=true

@@ -1,5 +1,5 @@
-# Starts the GitHub Actions workflows that have `on: repository_dispatch`.
-# The payload only names the object, since a whole one can be larger than GitHub takes.
+# Starts the GitHub Actions workflows that have `on: repository_dispatch`. The payload only names
+# the object, because a whole object can be larger than GitHub accepts.
 endpoints:
   github:
     url: https://api.github.com/repos/OWNER/REPOSITORY/dispatches

@@ -1,5 +1,5 @@
-# One line of JSON in Loki for each event. Find them with: {job="kubecourier"} | json
-# Loki wants the time as a string of nanoseconds.
+# Writes one line of JSON to Loki for each event. The time is a string of nanoseconds, as Loki
+# requires. To find the lines, query: {job="kubecourier"} | json
 endpoints:
   loki:
     url: https://loki.example.com/loki/api/v1/push

@@ -1,5 +1,5 @@
-# PagerDuty's Events API v2. ADDED opens an alert, and DELETED resolves it.
-# The dedup key names the trigger too, so that two conditions of one object are two alerts.
+# Sends to PagerDuty's Events API v2. ADDED opens an alert, and DELETED resolves it. The dedup key
+# includes the trigger's name, so two triggers on the same object open separate alerts.
 endpoints:
   pagerduty:
     url: https://events.pagerduty.com/v2/enqueue

@@ -1,4 +1,4 @@
-# A Slack incoming webhook, which takes one message a second.
+# Posts to a Slack incoming webhook. Slack accepts one message a second.
 endpoints:
   slack:
     url: https://hooks.slack.com/services/replace/me

@@ -1,4 +1,4 @@
-# A Teams workflow that starts with "When a Teams webhook request is received".
+# Posts to a Teams workflow that starts with "When a Teams webhook request is received".
 endpoints:
   teams:
     url: https://workflows.example.com/replace-me
