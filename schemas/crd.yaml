@@ -32,9 +32,9 @@ spec:
       schema:
         openAPIV3Schema:
           description: >-
-            A WatchTrigger stores the changes to one resource's objects as events, and delivers
-            them to a Fission function or a named endpoint: at least once, and in order for each
-            object.
+            A WatchTrigger watches one resource, stores each change to its objects as an event, and
+            sends the events to a Fission function or a named endpoint. Each event is delivered at
+            least once, and each object's events arrive in order.
           type: object
           required: [spec]
           properties:
@@ -43,8 +43,8 @@ spec:
             metadata: {type: object}
             spec:
               description: >-
-                What to watch, which changes to keep, and where to send them. The filters apply in
-                the order omit, while, existing, events, onChange, when.
+                What to watch, which changes to keep, and where to send them. The filters are
+                applied in this order: omit, while, existing, events, onChange, when.
               type: object
               required: [resource]
               x-kubernetes-validations:
@@ -81,8 +81,9 @@ spec:
                   pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                 resource:
                   description: >-
-                    The plural name of any built-in or custom resource, such as deployments. Its
-                    CRD may be installed later. You must be allowed to list and watch it.
+                    The plural name of the resource to watch, such as deployments. It may be built
+                    in or custom, and its CRD may be installed later. Both you and the bridge must
+                    be allowed to list and watch it.
                   type: string
                   maxLength: 63
                   x-kubernetes-validations:
@@ -92,9 +93,9 @@ spec:
                         deployments, and put its group in spec.group
                 namespace:
                   description: >-
-                    The namespace to watch, or "*" for all. By default the trigger's own. Another,
-                    "*" or a cluster-scoped resource needs the trigger to be in a namespace that
-                    the bridge names with --trusted-namespace.
+                    The namespace to watch, or "*" for all. By default the trigger's own. To watch
+                    another namespace, all namespaces or a cluster-scoped resource, the trigger must
+                    be in a namespace that the bridge trusts (--trusted-namespace).
                   type: string
                   maxLength: 63
                   x-kubernetes-validations:
@@ -102,8 +103,9 @@ spec:
                       message: use one namespace's name, or "*" for all
                 selector:
                   description: >-
-                    Watch only objects with these labels. One that enters the selector is ADDED.
-                    One that leaves is DELETED, with the header X-Courier-Unselected.
+                    Watch only objects with these labels. An object that starts to match is sent as
+                    ADDED. One that stops matching is sent as DELETED, with the header
+                    X-Courier-Unselected.
                   type: object
                   x-kubernetes-map-type: atomic
                   properties: &label-selector
@@ -142,35 +144,38 @@ spec:
                             message: use In or NotIn with values, or Exists or DoesNotExist without
                 namespaceSelector:
                   description: >-
-                    Watch the namespaces with these labels, in place of namespace. The objects of one
-                    that enters are ADDED. Those of one that leaves are DELETED, with the header
-                    X-Courier-Unselected. It needs the same trust and rights as "*".
+                    Watch the namespaces with these labels. Use it instead of namespace. When a
+                    namespace starts to match, its objects are sent as ADDED. When it stops
+                    matching, they are sent as DELETED, with the header X-Courier-Unselected. The
+                    trigger must be in a trusted namespace, and you must be allowed to list and
+                    watch both the resource and Namespaces in the whole cluster.
                   type: object
                   x-kubernetes-map-type: atomic
                   properties: *label-selector
                 sync:
                   description: >-
-                    Number each request with X-Courier-Sync, and send SYNCED once every object's state
-                    has been delivered under a new number, so that a mirror can remove its older rows.
+                    Set this if the receiver keeps a copy of the objects. A sync sends every object
+                    as ADDED, with a new number in the header X-Courier-Sync, and then sends SYNCED.
+                    The receiver can then delete whatever it stored with a lower number.
                   type: boolean
                 suspend:
                   description: >-
-                    Keep storing events, but deliver nothing, not even a replay, until this is false
-                    again. It is independent of an operator's pause.
+                    While this is true, events are stored but not delivered, and replays wait too.
+                    It is separate from the command kubecourier pause.
                   type: boolean
                 fieldSelector:
                   description: >-
-                    Watch only objects with these fields, as in kubectl's --field-selector:
-                    status.phase=Running,metadata.name!=scratch.
+                    Watch only objects with these field values, written as for kubectl's
+                    --field-selector: status.phase=Running,metadata.name!=scratch.
                   type: string
                   maxLength: 1024
                 omit:
                   description: >-
-                    Fields to remove before anything is filtered, stored or sent. A path is dotted
-                    (metadata.managedFields, data.tls.key, data['tls.key']), or a JSON Pointer if
-                    it starts with "/". [0] is one item of a list, and * or [*] is every item or
-                    key (spec.containers[*].env). The Ready condition warns of a path that does
-                    not fit an object.
+                    The paths of fields to remove from each object before it is filtered, stored or
+                    sent. Write a path with dots (metadata.managedFields, data['tls.key']), or as a
+                    JSON Pointer that starts with "/". [0] names one item of a list, and * or [*]
+                    names every item or key (spec.containers[*].env). The Ready condition warns of a
+                    path that has the wrong shape for an object, but not of a misspelt key.
                   type: array
                   maxItems: 64
                   items:
@@ -184,8 +189,8 @@ spec:
                           resourceVersion: omit only other fields
                 existing:
                   description: >-
-                    Whether objects older than the trigger are sent as ADDED (send, the default).
-                    skip drops only that first ADDED; their later changes are still sent.
+                    What to do with objects that are older than the trigger. With send (the
+                    default), they are sent as ADDED. With skip, only their later changes are sent.
                   type: string
                   enum: [send, skip]
                 events:
@@ -199,24 +204,24 @@ spec:
                     enum: [ADDED, MODIFIED, DELETED]
                 onChange:
                   description: >-
-                    Keep a MODIFIED only if one of these fields changed, or deletion began. A path
-                    is written as for omit (status.conditions, spec.containers[*].image).
+                    Keep a MODIFIED only if one of these fields changed, or if the object has just
+                    got a deletionTimestamp. Write the paths as for omit (status.conditions,
+                    spec.containers[*].image).
                   type: array
                   maxItems: 64
                   items: {type: string, minLength: 1, maxLength: 1024}
                 when:
                   description: >-
                     Keep an event only if this CEL expression is true. It can read type, object and
-                    oldObject, which is the previous state seen, or null. An event on which it
-                    fails, as on a missing field, does not match; that is counted and shown.
-                    It can use quantity(), toJson() and CEL's string, list, math and base64
-                    extensions.
+                    oldObject (the previous state, or null). It can use quantity(), toJson() and
+                    CEL's string, list, math and base64 extensions. If it fails, as when it reads a
+                    missing field, the event is dropped and the Ready condition says why.
                   type: string
                   maxLength: 4096
                 target:
                   description: >-
-                    Where events go. Without one they are only stored and published on the
-                    trigger's NATS subjects.
+                    Where to send the events. Without a target, they are only stored, and published
+                    on the trigger's NATS subjects.
                   type: object
                   x-kubernetes-validations:
                     - rule: has(self.__function__) != has(self.endpoint)
@@ -249,22 +254,25 @@ spec:
                           pattern: *dns-label
                     endpoint:
                       description: >-
-                        The name of an endpoint that an operator has granted to this namespace in
-                        the relay's --endpoints file. Never a URL.
+                        The name of an endpoint to send to, instead of a function. You cannot give a
+                        URL here. Whoever runs kubecourier defines the endpoints in the relay's
+                        --endpoints file, and says which namespaces may use each.
                       type: string
                       maxLength: 63
                       pattern: *dns-label
                     format:
                       description: >-
-                        The request's body. object (the default): the object's JSON. change: type,
-                        object, oldObject and a JSON Patch. cloudevent: CloudEvents 1.0 in binary
-                        mode. chat: a message for Slack-compatible webhooks.
+                        The format of the request's body. object (the default) is the object as
+                        JSON. change has type, object, oldObject and a JSON Patch. cloudevent is a
+                        CloudEvent 1.0 in binary mode. chat is a message for a Slack-compatible
+                        webhook.
                       type: string
                       enum: [object, change, cloudevent, chat]
                     message:
                       description: >-
-                        A CEL expression over type, object and oldObject that replaces chat's own
-                        text. Where it fails, chat's own text is sent. Other formats do not use it.
+                        A CEL expression that gives your own text for the format chat. It can read
+                        type, object and oldObject. If it fails, the default text is sent. An
+                        endpoint that has its own body can read the result as text.
                       type: string
                       maxLength: 4096
                 delivery:
@@ -274,13 +282,15 @@ spec:
                   properties:
                     concurrency:
                       description: >-
-                        The most requests at once, each for another object. By default the relay's
-                        --concurrency, or else 16.
+                        How many requests may be in flight at once. One object's events are always
+                        sent one at a time. By default 16, or the relay's --concurrency.
                       type: integer
                       minimum: 1
                       maximum: 1000
                     ratePerSecond:
-                      description: The most requests a second; 0.5 is one in two. By default no limit.
+                      description: >-
+                        The most requests a second. 0.5 means one request every two seconds. By
+                        default there is no limit.
                       type: number
                       # Not `minimum`, which the API server rounds down for a whole number.
                       x-kubernetes-validations:
@@ -298,64 +308,73 @@ spec:
                           message: must be longer than zero
                     retryFor:
                       description: >-
-                        How long an object may fail before its event becomes a dead letter. By
-                        default the relay's --retry-for, 24h.
+                        How long to keep retrying when an object's requests fail. After that, the
+                        event is set aside as a dead letter. By default the relay's --retry-for,
+                        24h.
                       type: string
                       maxLength: 80
                       x-kubernetes-validations: [*duration]
                     latestOnly:
                       description: >-
-                        Skip a MODIFIED, even a failing one, once a newer MODIFIED of the same
-                        object waits.
+                        Skip a MODIFIED if a newer MODIFIED of the same object is waiting, even if
+                        the older one is being retried.
                       type: boolean
                     debounce:
                       description: >-
-                        Hold a MODIFIED until its object has been quiet for this long, and at most
-                        ten times as long. Implies latestOnly.
+                        Hold a MODIFIED until its object has been quiet for this long, and then send
+                        only the newest. The wait ends at ten times this duration. It turns on
+                        latestOnly.
                       type: string
                       maxLength: 80
                       x-kubernetes-validations: *positive-duration
                     cooldown:
-                      description: Send at most one event per key in a time, and drop the others.
+                      description: >-
+                        After a request, drop other events with the same key for a while. They are
+                        not sent later.
                       type: object
                       required: [for]
                       properties:
                         for:
-                          description: How long after a request's answer its key's other events are dropped.
+                          description: How long to drop events, counted from the end of the request.
                           type: string
                           maxLength: 80
                           x-kubernetes-validations: *positive-duration
                         key:
                           description: >-
-                            A CEL expression over type, object and oldObject. By default, and where
-                            it fails, each object is its own key.
+                            A CEL expression that gives an event's key. It can read type, object and
+                            oldObject. By default, or if it fails, each object is its own key.
                           type: string
                           maxLength: 4096
                 while:
                   description: >-
-                    Follow a condition, as a selector follows labels. An object is ADDED once the
-                    condition has held for long enough, and DELETED, with the header
-                    X-Courier-Unselected, once it has ended. Only its changes in between are MODIFIED.
+                    Report when a condition begins and ends. An object is sent as ADDED once the
+                    condition has been true for long enough. Its changes are then sent as MODIFIED.
+                    When the condition ends, it is sent as DELETED, with the header
+                    X-Courier-Unselected.
                   type: object
                   required: [condition]
                   properties:
                     condition:
-                      description: A CEL expression over object. Where it fails, it counts as false.
+                      description: >-
+                        A CEL expression that can read object. If it fails, it counts as false.
                       type: string
                       minLength: 1
                       maxLength: 4096
                     for:
-                      description: How long it must hold before ADDED, such as 10m. By default 0s.
+                      description: >-
+                        How long the condition must be true before ADDED is sent, such as 10m. By
+                        default 0s.
                       type: string
                       maxLength: 80
                       x-kubernetes-validations: [*duration]
                     keepFor:
-                      description: How long it must be false before DELETED. By default 0s.
+                      description: >-
+                        How long the condition must be false before DELETED is sent. By default 0s.
                       type: string
                       maxLength: 80
                       x-kubernetes-validations: [*duration]
             status:
-              description: What the bridge last found. Only the bridge writes it.
+              description: How the trigger is doing. Only kubecourier's bridge writes this.
               type: object
               properties:
                 observedGeneration:
@@ -368,12 +387,13 @@ spec:
                   format: int64
                   default: 0
                 deadLetters:
-                  description: How many events have been given up. Written at most every 10 seconds.
+                  description: >-
+                    How many events the relay has given up on. Written at most every 10 seconds.
                   type: integer
                   format: int64
                   default: 0
                 lastRequest:
-                  description: What came of the latest kubecourier.io/request annotation.
+                  description: The result of the latest kubecourier.io/request annotation.
                   type: object
                   properties:
                     id:
@@ -384,8 +404,9 @@ spec:
                       type: string
                 conditions:
                   description: >-
-                    Subscribed and Ready: no change is missed from now on. Delivering: the target
-                    takes the events. When one is False, its reason and message give the cause.
+                    Subscribed and Ready are True when the bridge is watching and will miss no
+                    change. Delivering is True when the target accepts the events, or there is no
+                    target. If one is False, its reason and message say why.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
@@ -406,7 +427,7 @@ spec:
                         type: string
                         maxLength: 1024
                       message:
-                        description: The cause and its cure, for people.
+                        description: What is wrong, and how to fix it.
                         type: string
                         maxLength: 32768
                       observedGeneration:
