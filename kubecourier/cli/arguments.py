@@ -65,7 +65,8 @@ def place_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--ns",
         "namespace",
         type=options.NAMESPACE,
-        help="The namespace of a trigger that is named without one. Default: the context's.",
+        help="The trigger's namespace, unless you write NAMESPACE/NAME. Default: the namespace "
+        "of the kubeconfig's context.",
     )
     @options.kube_options
     @functools.wraps(command)
@@ -135,7 +136,7 @@ def trigger(name: str = "trigger", **attributes: Any) -> Decorator:
     return click.argument(name, type=TRIGGER, shell_complete=_complete_trigger, **attributes)
 
 
-def output(*formats: str, help: str = "How to print it.") -> Decorator:
+def output(*formats: str, help: str = "The output format.") -> Decorator:
     return click.option(
         "-o",
         "--output",
@@ -154,7 +155,7 @@ def event_types(flag: str, name: str, help: str) -> Decorator:
         multiple=True,
         callback=lambda _, __, groups: tuple(dict.fromkeys(t for group in groups for t in group)),
         shell_complete=lambda _, __, typed: [t.value for t in CHANGE_TYPES if t.startswith(typed)],
-        help=f"{help}: ADDED, MODIFIED or DELETED. Repeatable, or with commas.",
+        help=f"{help}: ADDED, MODIFIED or DELETED. Repeat it, or use commas, for several.",
     )
 
 
@@ -166,14 +167,18 @@ def all_namespaces(help: str) -> Decorator:
     return click.option("-A", "--all-namespaces", "everywhere", is_flag=True, help=help)
 
 
-yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+yes = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be sent, and send nothing.")
 previous = click.option(
-    "--previous", is_flag=True, help="Use what the deleted trigger that last had this name stored."
+    "--previous",
+    is_flag=True,
+    help="Use the events and dead letters of the deleted trigger that last had this name.",
 )
-show_secrets = click.option("--show-secrets", is_flag=True, help="Show the values of Secrets.")
+show_secrets = click.option(
+    "--show-secrets", is_flag=True, help="Show the values of Secrets, which are otherwise hidden."
+)
 wait = click.option(
     "--wait/--no-wait",
     default=None,
-    help="Show progress until the relay has sent it all. Default: only on a terminal.",
+    help="Wait and show progress until everything has been sent. Default: wait only on a terminal.",
 )

@@ -15,60 +15,67 @@ from kubecourier.schemas.units import parse_duration, parse_size
     "namespaces",
     type=options.NAMESPACE,
     multiple=True,
-    help="Read triggers only here; repeatable. Default: everywhere.",
+    help="Serve only the triggers in this namespace. Repeatable. Default: all namespaces.",
 )
 @setting(
     "--trusted-namespace",
     "trusted",
     type=options.NAMESPACE,
     multiple=True,
-    help="WatchTriggers here may look beyond their namespace; repeatable.",
+    help="Let the WatchTriggers in this namespace watch other namespaces and cluster-scoped "
+    "resources. Repeatable.",
 )
 @setting(
     "--kind",
     "kinds",
     type=click.Choice(["KubernetesWatchTrigger", "WatchTrigger"]),
     multiple=True,
-    help="Read only triggers of this kind; repeatable. Default: both.",
+    help="Serve only triggers of this kind. Repeatable. Default: both kinds.",
 )
-@setting("--cluster-name", type=options.NAME, default="", help="Sent as X-Courier-Cluster.")
+@setting(
+    "--cluster-name",
+    type=options.NAME,
+    default="",
+    help="A name for this cluster, which requests carry in the header X-Courier-Cluster.",
+)
 @setting(
     "--watch-timeout",
     type=Parsed("duration", at_least("1s", parse_duration)),
     default="120s",
-    help="How long one watch lasts, and so how long a silent connection goes unnoticed.",
+    help="How often to renew each watch. A dead connection to the API server can go unnoticed "
+    "for this long.",
 )
 @setting(
     "--retention",
     type=options.DURATION,
     default="7d",
-    help="How long delivered events stay, for replay.",
+    help="How long to keep delivered events, so that you can replay them.",
 )
 @setting(
     "--max-bytes",
     type=Parsed("size", at_least("16Ki", parse_size)),
     default="1Gi",
-    help="The most that one trigger's events and dead letters may take.",
+    help="The most space that one trigger's events and dead letters may use.",
 )
 @setting(
     "--store-bytes",
     type=Parsed("size", at_least("1Mi", parse_size)),
-    help="The room that all logs and dead letters may take together, counting one copy of each. "
+    help="The most space that all triggers together may use in NATS, counting one copy. "
     "Default: the NATS account's limit, if it has one.",
 )
 @setting(
     "--stream-replicas",
     type=click.IntRange(1, 5),
     default=1,
-    help="Copies of each stream; 3 on a NATS cluster.",
+    help="How many copies of the data NATS keeps. Use 3 on a NATS cluster.",
 )
 @options.service_options(9180)
 @options.kube_options
 @options.nats_options
 def command(log_format: Any, log_level: str, **flags: Any) -> None:
-    """Watch what the triggers name, and store each change in NATS.
+    """Run the bridge, which watches each trigger's objects and stores their changes in NATS.
 
-    Every flag also reads KUBECOURIER_<FLAG>, such as KUBECOURIER_NATS_URL.
+    You can also set each flag as a variable: KUBECOURIER_NATS_URL sets --nats-url, and so on.
 
     \b
     Examples:

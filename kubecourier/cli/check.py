@@ -28,24 +28,26 @@ def _account(text: str) -> str:
 
 
 @click.command("check")
-@arguments.all_namespaces("Triggers of all namespaces, as without -n.")
+@arguments.all_namespaces("Check all namespaces. This is the default without -n.")
 @click.option(
     "--service-account",
     "account",
     type=Parsed("account", _account),
     metavar="NAMESPACE/NAME",
-    help="The bridge's, whose rights are checked. Default: your own rights.",
+    help="The bridge's service account, to check its rights. Default: check your own rights.",
 )
 @arguments.output("text", "json")
 @with_api
 async def command(
     api: Api, place: Place, everywhere: bool, account: str | None, output: str
 ) -> None:
-    """Before a move from Fission's KubeWatcher, say what will change for each trigger.
+    """Show what will change for each trigger if you replace Fission's KubeWatcher.
 
-    It finds selectors that start to filter, weights that start to work, triggers that will be
-    refused, missing rights, missing functions and captured paths. It changes nothing, needs no
-    NATS, and exits with 1 if it finds a problem.
+    It reports the label selectors and function weights that will start to take effect. It also
+    finds invalid triggers, missing rights, missing functions, and functions in the namespace
+    `default` that would get another namespace's requests.
+
+    It changes nothing and needs no NATS. It exits with 1 if it finds a problem.
 
     \b
     Examples:

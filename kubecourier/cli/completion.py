@@ -10,7 +10,7 @@ SHELLS = {shell.name: shell for shell in (BashComplete, ZshComplete, FishComplet
 @click.argument("shell", type=click.Choice(list(SHELLS)))
 @click.pass_context
 def command(ctx: click.Context, shell: str) -> None:
-    """Print the script with which a shell completes commands, flags and triggers.
+    """Print a script that gives your shell tab completion for commands, flags and triggers.
 
     \b
     Examples:

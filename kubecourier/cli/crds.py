@@ -9,7 +9,8 @@ import click
 def command() -> None:
     """Print the WatchTrigger CRD and the admission policies as YAML.
 
-    The policies refuse a trigger on objects that its author may not read.
+    The policies stop people from creating a WatchTrigger for objects that they may not read. You
+    need this command only if you install without the Helm chart.
 
     \b
     Example:

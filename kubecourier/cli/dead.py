@@ -19,14 +19,20 @@ from kubecourier.schemas.units import count
 ANSWER_IN_TABLE = 60
 
 _ids = click.argument("ids", nargs=-1, metavar="[ID]...")
-_all = click.option("--all", "every", is_flag=True, help="All of them, instead of ids.")
+_all = click.option(
+    "--all",
+    "every",
+    is_flag=True,
+    help="Take all of the trigger's dead letters, instead of naming ids.",
+)
 
 
 @click.group("dead")
 def command() -> None:
-    """Read, retry or drop dead letters: the events that were given up.
+    """Read, retry or drop dead letters.
 
-    They stay until they are retried or dropped.
+    A dead letter is an event that the target refused, or that kept failing for too long. It is kept
+    until you retry or drop it.
 
     \b
     Examples:
@@ -45,6 +51,9 @@ async def list_letters(
     store: Store, trigger: Trigger, output: str, show_secrets: bool, previous: bool
 ) -> None:
     """List a trigger's dead letters, oldest first.
+
+    A dead letter is an event that the target refused, or that kept failing for too long. The other
+    `dead` commands take the ids in this list.
 
     \b
     Examples:
@@ -78,7 +87,9 @@ async def list_letters(
 @arguments.trigger()
 @_ids
 @_all
-@arguments.output("text", "json", help="JSON is a line for each dead letter.")
+@arguments.output(
+    "text", "json", help="The output format. json prints one line for each dead letter."
+)
 @arguments.show_secrets
 @arguments.previous
 @with_trigger
@@ -91,7 +102,7 @@ async def show(
     show_secrets: bool,
     previous: bool,
 ) -> None:
-    """Show dead letters with their objects, and how the last answer began.
+    """Show dead letters in full, with the object and the start of the target's last answer.
 
     \b
     Example:
@@ -128,7 +139,7 @@ async def show(
 @click.option(
     "--superseded",
     is_flag=True,
-    help="Also those whose object has since had a newer event delivered.",
+    help="Send a dead letter even if a newer event of its object has been delivered.",
 )
 @arguments.dry_run
 @arguments.yes
@@ -146,10 +157,11 @@ async def retry(
     wait: bool | None,
     previous: bool,
 ) -> None:
-    """Have the relay send dead letters again, with their ids and X-Courier-Replay.
+    """Send dead letters again.
 
-    Each goes once it is delivered. One that a newer delivered event has superseded is left alone,
-    since it would take the function back to an older state.
+    Each keeps its event id, gets the header X-Courier-Replay, and is removed once it has been
+    delivered. A dead letter is not sent if a newer event of its object has been delivered, because
+    it would take the receiver back to an older state.
 
     \b
     Examples:
@@ -189,7 +201,7 @@ async def retry(
 async def drop(
     store: Store, trigger: Trigger, ids: tuple[str, ...], every: bool, yes: bool, previous: bool
 ) -> None:
-    """Delete dead letters for good.
+    """Delete dead letters without sending them. This cannot be undone.
 
     \b
     Example:

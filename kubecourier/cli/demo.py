@@ -10,17 +10,23 @@ from kubecourier.cli import options
 
 # These flags read no variable: what a shell has set is meant for a real cluster.
 @click.command("demo")
-@click.option("--stay", is_flag=True, help="Keep it running, and print how to reach it.")
-@click.option("--context", help="Use this cluster, in a scratch namespace. Default: a local one.")
-@click.option("--kubeconfig", type=options.FILE, help="Where to find --context.")
-@click.option("--endpoints", type=options.FILE, help="With --stay: the relay's file of endpoints.")
+@click.option("--stay", is_flag=True, help="Keep the servers running, and print how to reach them.")
+@click.option(
+    "--context",
+    help="Use the cluster of this kubeconfig context, in a temporary namespace. Default: start a"
+    " local API server.",
+)
+@click.option("--kubeconfig", type=options.FILE, help="The kubeconfig that has the --context.")
+@click.option(
+    "--endpoints", type=options.FILE, help="With --stay, give the relay this endpoints file."
+)
 def command(
     stay: bool, context: str | None, kubeconfig: Path | None, endpoints: Path | None
 ) -> None:
-    """Show the whole path on local servers, and break it on the way.
+    """Run kubecourier on this machine, and watch it survive failures.
 
-    Pods change while the function is down and the relay and the bridge are killed. The demo exits
-    with 0 only if every event arrives all the same. Its first run downloads the servers.
+    The demo changes pods while the function is down, and kills the relay and the bridge. It exits
+    with 0 only if every event still arrives. The first run downloads the servers that it needs.
 
     \b
     Examples:

@@ -18,8 +18,14 @@ from kubecourier.schemas.events import Event
 @click.command("get")
 @arguments.trigger("name", metavar="TRIGGER")
 @click.argument("key", type=arguments.TEXT, required=False, metavar="[OBJECT]")
-@click.option("--at", type=arguments.TIME, help="So long ago, or at that time. Default: now.")
-@arguments.output("table", "json", "yaml", help="JSON and YAML have the whole objects.")
+@click.option(
+    "--at",
+    type=arguments.TIME,
+    help="The time to look at, such as 2h for two hours ago. Default: now.",
+)
+@arguments.output(
+    "table", "json", "yaml", help="The output format. json and yaml print the whole objects."
+)
 @arguments.show_secrets
 @arguments.previous
 @with_store
@@ -33,9 +39,10 @@ async def command(
     show_secrets: bool,
     previous: bool,
 ) -> None:
-    """Print the objects as a trigger's log knew them, also those that were deleted since.
+    """Print a trigger's objects as they were at an earlier time, even if they are gone now.
 
-    If that time is no longer stored in full, it fails and says from when it can answer.
+    Give OBJECT to print only one. If the history of that time has been removed, the command fails
+    and tells you the earliest time that it can show.
 
     \b
     Examples:

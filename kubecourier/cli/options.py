@@ -84,29 +84,49 @@ def nats_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags for NATS, and pass them as `nats: NatsOptions`."""
 
     @_stack(
-        setting("--nats-url", default=DEFAULT_URL, metavar="URL", help="Several with commas."),
+        setting(
+            "--nats-url",
+            default=DEFAULT_URL,
+            metavar="URL",
+            help="The NATS server. Separate several with commas.",
+        ),
         setting("--nats-creds", "nats_credentials", type=FILE, help="A NATS credentials file."),
         setting("--nats-nkey", type=FILE, help="A file with a NATS user's NKey seed."),
-        setting("--nats-token", help="A NATS token; prefer the variable."),
-        setting("--nats-user", help="A NATS user."),
-        setting("--nats-password", help="Its password; prefer the variable."),
-        setting("--nats-tls-ca", type=FILE, help="The authority that signed NATS' certificate."),
+        setting("--nats-token", help="A NATS token. It is safer to set KUBECOURIER_NATS_TOKEN."),
+        setting("--nats-user", help="A NATS user name."),
+        setting(
+            "--nats-password",
+            help="That user's password. It is safer to set KUBECOURIER_NATS_PASSWORD.",
+        ),
+        setting(
+            "--nats-tls-ca",
+            type=FILE,
+            help="The certificate of the authority that signed NATS' certificate.",
+        ),
         setting("--nats-tls-cert", type=FILE, help="A client certificate for NATS."),
-        setting("--nats-tls-key", type=FILE, help="Its key."),
-        setting("--nats-tls-first", is_flag=True, help="For a NATS with handshake_first."),
-        setting("--nats-domain", help="The JetStream domain, if it is across a leaf node."),
+        setting("--nats-tls-key", type=FILE, help="The client certificate's key."),
+        setting(
+            "--nats-tls-first",
+            is_flag=True,
+            help="Start with the TLS handshake, for a NATS that has handshake_first set.",
+        ),
+        setting(
+            "--nats-domain",
+            help="The JetStream domain, if you reach JetStream through a leaf node.",
+        ),
         setting(
             "--nats-inbox-prefix",
             default=DEFAULT_INBOX_PREFIX,
             metavar="SUBJECT",
-            help="Where replies arrive, for a NATS user with an inbox of its own.",
+            help="The prefix of reply subjects, if your NATS user is restricted to one.",
         ),
         setting(
             "--prefix",
             "nats_prefix",
             type=Parsed("prefix", lambda text: Names(text).prefix),
             default=DEFAULT_PREFIX,
-            help="The first token of every subject, so that clusters can share one NATS.",
+            help="The first word of every NATS subject. Installations that share a NATS each need "
+            "their own.",
         ),
     )
     @functools.wraps(command)
@@ -125,7 +145,8 @@ kube_options = _stack(
     setting(
         "--kubeconfig",
         type=FILE,
-        help="Default: KUBECONFIG, else ~/.kube/config, else the pod's service account.",
+        help="The kubeconfig to use. Default: KUBECONFIG, else ~/.kube/config, else the pod's "
+        "service account.",
     ),
     setting("--context", help="The kubeconfig's context to use."),
 )
@@ -137,25 +158,26 @@ def service_options(port: int) -> Decorator:
             "--listen",
             type=Parsed("address", _address),
             default=f"127.0.0.1:{port}",
-            help="Where /healthz, /readyz and /metrics answer.",
+            help="The address on which to serve /healthz, /readyz and /metrics.",
         ),
         setting(
             "--replica-name",
             type=NAME,
             default=socket.gethostname,
             show_default="the host name",
-            help="How status names this replica. Triggers are spread by it.",
+            help="This replica's name, which `status` shows. The names decide which replica serves "
+            "which trigger.",
         ),
         setting(
             "--log-format",
             type=click.Choice(["auto", "json", "text"]),
             default="auto",
-            help="auto: text on a terminal, else JSON.",
+            help="The format of the logs. auto means text on a terminal, and JSON elsewhere.",
         ),
         setting(
             "--log-level",
             type=click.Choice(["debug", "info", "warning", "error"]),
             default="info",
-            help="The least that is logged.",
+            help="The lowest level to log.",
         ),
     )

@@ -12,10 +12,10 @@ from kubecourier.operations.store import Store, Trigger
 @arguments.trigger()
 @with_trigger
 async def command(store: Store, trigger: Trigger) -> None:
-    """Keep collecting a trigger's events, and deliver them later.
+    """Stop delivering a trigger's events until you run `resume`.
 
-    Requests in flight finish, and replays wait too. The pause is stored in NATS, so neither a
-    restart nor GitOps undoes it.
+    New events are still stored. Requests in flight finish, and replays wait too. The pause is
+    stored in NATS, so neither a restart nor a GitOps tool undoes it.
 
     \b
     Example:

@@ -35,44 +35,46 @@ def _router_url(text: str) -> str:
     "--router-url",
     also="ROUTER_INTERNAL_URL",
     type=Parsed("url", _router_url),
-    help="Fission's internal router. Also read from ROUTER_INTERNAL_URL.",
+    help="The URL of Fission's internal router. Also read from ROUTER_INTERNAL_URL.",
 )
 @setting(
     "--endpoints",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="A file of named endpoints; re-read when it changes.",
+    help="The file that defines the endpoints. It is read again when it changes.",
 )
 @setting(
     "--concurrency",
     type=click.IntRange(1, MAX_CONCURRENCY),
-    help="Requests at once, for triggers that set none. "
-    "Default: 1 for Fission's kind, 16 for a WatchTrigger.",
+    help="How many requests a trigger may have in flight, unless it sets its own limit. "
+    "Default: 1 for a KubernetesWatchTrigger, 16 for a WatchTrigger.",
 )
 @setting(
     "--timeout",
     type=Parsed("duration", at_least("1ms", parse_duration)),
     default="5m",
-    help="How long a request may take, for triggers that set none.",
+    help="How long a request may take, unless the trigger sets its own limit.",
 )
 @setting(
     "--retry-for",
     type=options.DURATION,
     default="24h",
-    help="How long an object may fail before a dead letter, for triggers that set none.",
+    help="How long to retry a failing event before it becomes a dead letter, unless the trigger "
+    "sets its own limit.",
 )
 @setting(
     "--drain-timeout",
     type=options.DURATION,
     default="25s",
-    help="How long requests in flight may finish when the relay stops or hands a trigger over.",
+    help="How long to wait for requests in flight when the relay stops, or hands a trigger to "
+    "another replica.",
 )
 @options.service_options(9181)
 @options.nats_options
 def command(log_format: Any, log_level: str, **flags: Any) -> None:
-    """Deliver stored events over HTTP, until each is taken.
+    """Run the relay, which sends each stored event to its function or endpoint.
 
-    Requests to the router are signed with FISSION_INTERNAL_AUTH_SECRET, if it is set. Every flag
-    also reads KUBECOURIER_<FLAG>, such as KUBECOURIER_NATS_URL.
+    If FISSION_INTERNAL_AUTH_SECRET is set, the relay signs its requests to Fission's router with
+    it. You can also set each flag as a variable: KUBECOURIER_NATS_URL sets --nats-url, and so on.
 
     \b
     Examples:

@@ -20,32 +20,53 @@ def _function(text: str) -> str:
 
 @click.command("replay")
 @arguments.trigger()
-@click.option("--since", type=arguments.TIME, help="From so long ago, or from that time.")
-@click.option("--until", type=arguments.TIME, help="Up to so long ago, or that time.")
+@click.option(
+    "--since",
+    type=arguments.TIME,
+    help="Send the events from this time on, such as 1h for the last hour.",
+)
+@click.option("--until", type=arguments.TIME, help="Leave out the events after this time.")
 @click.option(
     "--from-sequence",
     "sequence",
     type=click.IntRange(0),
-    help="From this X-Courier-Sequence, inclusive.",
+    help="Start with the event that has this X-Courier-Sequence.",
 )
-@click.option("--current", is_flag=True, help="Send each live object's present state, as ADDED.")
-@arguments.previous
-@click.option("--undelivered", is_flag=True, help="With --previous: what it left waiting.")
 @click.option(
-    "--settle", is_flag=True, help="With --until or --type: end each object on its newest event."
+    "--current",
+    is_flag=True,
+    help="Send the present state of each existing object as ADDED, instead of past events.",
 )
-@arguments.object_key("Only this object.")
-@arguments.event_types("--type", "types", "Only events of this type")
+@arguments.previous
+@click.option(
+    "--undelivered",
+    is_flag=True,
+    help="With --previous, send the events that the deleted trigger had not delivered.",
+)
+@click.option(
+    "--settle",
+    is_flag=True,
+    help="With --until or --type, finish by sending each object's newest event.",
+)
+@arguments.object_key("Send only this object's events.")
+@arguments.event_types("--type", "types", "Send only events of this type")
 @click.option(
     "--function",
     type=Parsed("name", _function),
-    help="Send to this function of the trigger's namespace instead.",
+    help="Send to this function instead of the trigger's target. It must be in the trigger's "
+    "namespace.",
 )
 @arguments.dry_run
 @arguments.yes
 @arguments.wait
-@click.option("--cancel", is_flag=True, help="End the trigger's replays and retries.")
-@click.option("--id", type=arguments.TEXT, help="With --cancel: only this one.")
+@click.option(
+    "--cancel",
+    is_flag=True,
+    help="Cancel the trigger's running replays, and its retries of dead letters.",
+)
+@click.option(
+    "--id", type=arguments.TEXT, help="With --cancel, cancel only the replay or retry with this id."
+)
 @with_trigger
 async def command(
     store: Store,
@@ -66,11 +87,14 @@ async def command(
     cancel: bool,
     id: str | None,
 ) -> None:
-    """Have the relay send stored events again.
+    """Send stored events again.
 
-    They keep their ids and each object's order, and carry X-Courier-Replay. Live events go on
-    beside them. A replay is stored in NATS, so it outlives this command and the relay.
-    Unless --until or --type is given, it ends each object on its newest event.
+    Replayed events keep their ids and each object's order, and get the header X-Courier-Replay. New
+    events are still delivered meanwhile. The replay goes on even if you stop this command or the
+    relay restarts.
+
+    A replay finishes with each object's newest event, so that the receiver is not left with an old
+    state. With --until or --type, it does that only if you add --settle.
 
     \b
     Examples:

@@ -12,7 +12,7 @@ from kubecourier.operations.store import Store, Trigger
 @arguments.trigger()
 @with_trigger
 async def command(store: Store, trigger: Trigger) -> None:
-    """End a pause, and deliver the events that have waited.
+    """Start delivering again after `pause`, beginning with the events that have waited.
 
     \b
     Example:

@@ -11,15 +11,22 @@ from kubecourier.schemas.units import count
 
 @click.command("skip")
 @arguments.trigger()
-@arguments.object_key("Make this object's failing event a dead letter. Its later events go on.")
-@click.option("--all", "every", is_flag=True, help="Discard the backlog, without dead letters.")
+@arguments.object_key(
+    "Make this object's failing event a dead letter, so that its later events can be sent."
+)
+@click.option(
+    "--all",
+    "every",
+    is_flag=True,
+    help="Discard all waiting events. They do not become dead letters.",
+)
 @arguments.yes
 @with_trigger
 async def command(store: Store, trigger: Trigger, key: str | None, every: bool, yes: bool) -> None:
-    """Give up waiting events.
+    """Give up on one failing event, or on all the events that are waiting.
 
-    The relay does it, also while the trigger is paused. Discarded events stay in the log for the
-    bridge's --retention, so they can still be replayed.
+    This needs a running relay, and also works while the trigger is paused. Skipped events stay in
+    the log for the bridge's --retention, so you can still replay them.
 
     \b
     Examples:

@@ -40,10 +40,17 @@ _COLOURS: dict[str, str] = {
 
 @click.command("status")
 @arguments.trigger(required=False)
-@arguments.all_namespaces("Triggers of all namespaces, as without -n.")
+@arguments.all_namespaces("Show all namespaces. This is the default without -n.")
 @arguments.output("table", "json")
-@click.option("-w", "--watch", is_flag=True, help="Keep it current. JSON comes a line at a time.")
-@click.option("--deleted", is_flag=True, help="List deleted triggers too, as JSON always does.")
+@click.option(
+    "-w",
+    "--watch",
+    is_flag=True,
+    help="Keep updating the output. With -o json, each update is one line.",
+)
+@click.option(
+    "--deleted", is_flag=True, help="List deleted triggers too. JSON output always has them."
+)
 @with_unread_store
 async def command(
     store: Store,
@@ -54,11 +61,11 @@ async def command(
     watch: bool,
     deleted: bool,
 ) -> None:
-    """Show what waits, what fails and why, and the next step.
+    """Show how each trigger is doing, and how to fix what is wrong.
 
-    Without TRIGGER it shows every trigger, or with -n those of one namespace, and the size of
-    the store. Deleted triggers are only counted. With TRIGGER it adds the held objects and the
-    replays.
+    Without TRIGGER, it lists every trigger, or with -n those of one namespace, and shows how much
+    space they use in NATS. Deleted triggers are only counted. With TRIGGER, it also lists that
+    trigger's failing objects and running replays.
 
     \b
     Examples:

@@ -21,10 +21,11 @@ from kubecourier.operations.store import Store, Trigger
 @arguments.wait
 @with_trigger
 async def command(store: Store, trigger: Trigger, yes: bool, wait: bool | None) -> None:
-    """Send each object's present state as ADDED, and then SYNCED.
+    """Send every object again, to bring a mirror up to date.
 
-    The trigger needs `sync: true`. On SYNCED, its receiver can delete each row that has a lower
-    X-Courier-Sync. The request is stored in NATS, so it outlives this command.
+    The trigger must have `sync: true`. It sends each object's present state as ADDED, and then one
+    SYNCED. The receiver can then delete every row that it stored with a lower X-Courier-Sync. The
+    sync goes on even if you stop this command.
 
     \b
     Examples:

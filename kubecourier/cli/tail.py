@@ -33,12 +33,24 @@ _COLOURS = {
 
 @click.command("tail")
 @arguments.trigger("names", nargs=-1, metavar="[TRIGGER]...")
-@arguments.all_namespaces("Every trigger, or those of the given names in any namespace.")
-@click.option("--since", type=arguments.TIME, help="Start so long ago, or at that time.")
-@click.option("--until", type=arguments.TIME, help="End so long ago, or at that past time.")
-@click.option("--no-follow", is_flag=True, help="End with the last stored event.")
-@arguments.object_key("Only this object's events.")
-@arguments.output("text", "json", help="JSON is a line for each event, with the whole object.")
+@arguments.all_namespaces(
+    "Read triggers in all namespaces: those that you name, or else all of them."
+)
+@click.option(
+    "--since", type=arguments.TIME, help="Start at this time, such as 10m for ten minutes ago."
+)
+@click.option("--until", type=arguments.TIME, help="Stop at this time, which must be in the past.")
+@click.option(
+    "--no-follow",
+    is_flag=True,
+    help="Stop after the stored events, instead of waiting for new ones.",
+)
+@arguments.object_key("Print only this object's events.")
+@arguments.output(
+    "text",
+    "json",
+    help="The output format. json prints one line for each event, with the whole object.",
+)
 @arguments.show_secrets
 @arguments.previous
 @with_store
@@ -55,10 +67,10 @@ async def command(
     show_secrets: bool,
     previous: bool,
 ) -> None:
-    """Print each stored event once, with what changed, and then new ones as they come.
+    """Print a trigger's stored events with what changed in each, and then follow new ones.
 
-    With -n and no TRIGGER it prints the events of all triggers in that namespace. It only reads,
-    so deliveries go on as before. --until and --previous imply --no-follow.
+    With -n and no TRIGGER, it prints the events of every trigger in that namespace. Reading events
+    does not affect their delivery. --until and --previous imply --no-follow.
 
     \b
     Examples:

@@ -40,23 +40,36 @@ def _url(text: str) -> URL:
     "--from",
     "objects",
     type=click.File("rb"),
-    help="Read objects from YAML, JSON or `tail -o json` lines, and use no cluster.",
+    help="Read the objects from this file instead of a cluster. It may hold YAML, JSON or the "
+    "output of `tail -o json`.",
 )
 @click.option("--forward-to", type=Parsed("url", _url), help="POST each request to this URL.")
 @click.option(
     "--endpoints",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The relay's endpoints file, to show an endpoint's body.",
+    help="The relay's endpoints file, if you want to see an endpoint's own body.",
 )
-@click.option("--cluster-name", default="", help="The bridge's --cluster-name.")
-@click.option("--no-follow", is_flag=True, help="End after the existing objects.")
+@click.option(
+    "--cluster-name",
+    default="",
+    help="The name to send in X-Courier-Cluster, like the bridge's --cluster-name.",
+)
+@click.option(
+    "--no-follow",
+    is_flag=True,
+    help="Stop after the existing objects, instead of waiting for changes.",
+)
 @arguments.output("text", "json")
 @place_options
 def command(place: Place, trigger: str | None, file: BinaryIO | None, **flags: Any) -> None:
-    """Run one trigger here, and print each request, or the field that dropped the change.
+    """Try a trigger on this machine, and see what it would send.
 
-    It needs only a kubeconfig that may read the objects. It stores nothing and retries nothing,
-    and exits with 1 if a request failed. With -f, TRIGGER picks one of the file's triggers.
+    For each change, it prints the request, or the filter that dropped the change. Give a file with
+    -f, or the name of a TRIGGER in the cluster. If the file has several triggers, TRIGGER picks
+    one.
+
+    You need only a kubeconfig that may read the objects. Nothing is stored or retried. The command
+    exits with 1 if a request failed.
 
     \b
     Examples:

@@ -30,7 +30,7 @@ POLL = 0.25
 
 @click.group("watch")
 def command() -> None:
-    """Create, list, delete or wait for triggers of both kinds.
+    """Create, list, delete or wait for WatchTriggers and KubernetesWatchTriggers.
 
     \b
     Examples:
@@ -46,8 +46,17 @@ def _one_trigger(command: Callable[..., Any]) -> Callable[..., Any]:
     """Take a trigger as the other commands do or as Fission does, and pass `name` and `kinds`."""
 
     @click.argument("trigger", type=arguments.TRIGGER, required=False)
-    @click.option("--name", type=arguments.TRIGGER, metavar="NAME", help="Instead of TRIGGER.")
-    @click.option("--kind", type=watch_create.KIND, help="Where both kinds have that name.")
+    @click.option(
+        "--name",
+        type=arguments.TRIGGER,
+        metavar="NAME",
+        help="Another way to give TRIGGER, as in Fission's command.",
+    )
+    @click.option(
+        "--kind",
+        type=watch_create.KIND,
+        help="The kind of trigger, if one of each kind has that name.",
+    )
     @functools.wraps(command)
     def named(trigger: str | None, name: str | None, kind: str | None, **flags: Any) -> Any:
         if bool(trigger) == bool(name):
@@ -58,11 +67,13 @@ def _one_trigger(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @command.command("list")
-@arguments.all_namespaces("Triggers of all namespaces.")
-@arguments.output("table", "json", "yaml", help="json and yaml print an array of manifests.")
+@arguments.all_namespaces("List the triggers of all namespaces.")
+@arguments.output(
+    "table", "json", "yaml", help="The output format. json and yaml print an array of manifests."
+)
 @with_api
 async def list_triggers(api: Api, place: Place, everywhere: bool, output: str) -> None:
-    """List triggers, with their conditions.
+    """List triggers, and whether each is ready and delivering.
 
     \b
     Examples:
@@ -126,7 +137,10 @@ def _condition(trigger: Manifest, type: str) -> Text:
 @command.command()
 @_one_trigger
 @click.option(
-    "--ignore-not-found", "--ignorenotfound", is_flag=True, help="Succeed if there is none."
+    "--ignore-not-found",
+    "--ignorenotfound",
+    is_flag=True,
+    help="Succeed even if the trigger does not exist.",
 )
 @with_api
 async def delete(
@@ -134,7 +148,8 @@ async def delete(
 ) -> None:
     """Delete a trigger.
 
-    Its deliveries stop. `tail` still reads its events for the bridge's --retention.
+    Its deliveries stop. You can still read its events with `tail` until the bridge's --retention
+    has passed.
 
     \b
     Examples:
@@ -187,16 +202,23 @@ def _goal(text: str) -> _Goal:
     type=Parsed("goal", _goal),
     default="condition=Ready",
     show_default=True,
-    help="condition=TYPE, condition=TYPE=STATUS, or delete.",
+    help="What to wait for: condition=TYPE, condition=TYPE=STATUS, or delete.",
 )
 @click.option(
-    "--timeout", type=options.DURATION, default="60s", show_default=True, help="When to give up."
+    "--timeout",
+    type=options.DURATION,
+    default="60s",
+    show_default=True,
+    help="How long to wait before failing.",
 )
 @with_api
 async def wait(
     api: Api, place: Place, name: str, kinds: list[Kind] | None, goal: _Goal, timeout: float
 ) -> None:
-    """Wait until a trigger has a condition for its present spec. It need not exist yet.
+    """Wait until a trigger is Ready, or has another condition that you choose.
+
+    The trigger need not exist yet. A condition counts only if it describes the trigger's latest
+    spec.
 
     \b
     Examples:

@@ -30,72 +30,160 @@ KIND = click.Choice(list(KINDS), case_sensitive=False)
 
 
 @click.command("create")
-@click.option("--name", type=arguments.TRIGGER, metavar="NAME", help="Default: a generated one.")
+@click.option(
+    "--name",
+    type=arguments.TRIGGER,
+    metavar="NAME",
+    help="The trigger's name. Default: a generated name.",
+)
 @click.option(
     "--type",
     default="pod",
     show_default=True,
-    help="What to watch, as kubectl names it: deploy, Deployment, deployments.apps.",
+    help="The resource to watch, by any name that kubectl takes: deploy, Deployment or "
+    "deployments.apps.",
 )
-@click.option("--group", help="Its API group, where several have that name.")
-@click.option("--version", default="", help="Its API version. Default: the preferred one.")
+@click.option(
+    "--group", help="The resource's API group, if several groups have a resource of that name."
+)
+@click.option(
+    "--version", default="", help="The resource's API version. Default: the preferred one."
+)
 @click.option("--watch-namespace", type=TEXT, help="Watch this namespace, not the trigger's own.")
 @arguments.all_namespaces("Watch all namespaces.")
-@click.option("--namespace-selector", type=_SELECTOR, help="Watch the namespaces with such labels.")
-@click.option("-l", "--selector", "--labels", type=_SELECTOR, help="Labels, as for kubectl.")
-@click.option("--field-selector", type=TEXT, help="Fields, as for kubectl.")
+@click.option(
+    "--namespace-selector", type=_SELECTOR, help="Watch the namespaces with these labels."
+)
+@click.option(
+    "-l",
+    "--selector",
+    "--labels",
+    type=_SELECTOR,
+    help="Watch only objects with these labels, such as app=web.",
+)
+@click.option(
+    "--field-selector",
+    type=TEXT,
+    help="Watch only objects with these field values, such as status.phase=Running.",
+)
 @click.option("--omit", multiple=True, metavar="PATH", help="Do not store this field. Repeatable.")
 @click.option(
     "--existing",
     type=click.Choice(["send", "skip"]),
-    help="Whether objects older than the trigger come as ADDED. Default: send.",
+    help="Whether to send the objects that already exist as ADDED. Default: send.",
 )
-@arguments.event_types("--events", "events", "Store only this type")
+@arguments.event_types("--events", "events", "Keep only events of this type")
 @click.option(
     "--on-change",
     multiple=True,
     metavar="PATH",
-    help="Store a MODIFIED only if such a field changed. Repeatable.",
+    help="Keep a MODIFIED only if this field changed. Repeat it to name more fields.",
 )
-@click.option("--when", type=TEXT, metavar="CEL", help="Store only events of which this holds.")
+@click.option(
+    "--when", type=TEXT, metavar="CEL", help="Keep an event only if this expression is true."
+)
 @click.option(
     "--while",
     "condition",
     type=TEXT,
     metavar="CEL",
-    help="Send ADDED when this begins to hold of an object, and DELETED when it ends.",
+    help="Send ADDED when this condition becomes true for an object, and DELETED when it becomes"
+    " false again.",
 )
-@click.option("--for", "hold_for", type=_DURATION, help="How long it must hold before ADDED.")
-@click.option("--keep-for", type=_DURATION, help="How long it must be false before DELETED.")
-@click.option("--sync", is_flag=True, help="Number the requests, and end each sync with SYNCED.")
-@click.option("--suspend", is_flag=True, help="Store events, but deliver none yet.")
+@click.option(
+    "--for",
+    "hold_for",
+    type=_DURATION,
+    help="How long the --while condition must be true before ADDED is sent.",
+)
+@click.option(
+    "--keep-for",
+    type=_DURATION,
+    help="How long the --while condition must be false before DELETED is sent.",
+)
+@click.option(
+    "--sync",
+    is_flag=True,
+    help="For a receiver that keeps a copy: send SYNCED after each full list of the objects.",
+)
+@click.option(
+    "--suspend",
+    is_flag=True,
+    help="Create the trigger suspended, so that it stores events but does not deliver them yet.",
+)
 @click.option("--function", type=TEXT, metavar="NAME", help="The Fission function to call.")
 @click.option(
     "--alias",
     type=TEXT,
     metavar="NAME",
-    help="An alias of that function. Needs a Fission later than 1.27.0.",
+    help="Call this alias of the function. Needs a Fission later than 1.27.0.",
 )
 @click.option(
     "--function-version",
     type=TEXT,
     metavar="NAME",
-    help="A version of that function. Needs a Fission later than 1.27.0.",
+    help="Call this version of the function. Needs a Fission later than 1.27.0.",
 )
-@click.option("--endpoint", type=TEXT, metavar="NAME", help="One of the relay's, instead.")
-@click.option("--format", type=click.Choice(get_args(Format)), help="The body. Default: object.")
-@click.option("--message", type=TEXT, metavar="CEL", help="The text, with --format chat.")
-@click.option("--concurrency", type=click.IntRange(1, MAX_CONCURRENCY), help="Requests at once.")
+@click.option(
+    "--endpoint",
+    type=TEXT,
+    metavar="NAME",
+    help="Send to this endpoint of the relay, instead of a function.",
+)
+@click.option(
+    "--format",
+    type=click.Choice(get_args(Format)),
+    help="The format of the request's body. Default: object.",
+)
+@click.option(
+    "--message",
+    type=TEXT,
+    metavar="CEL",
+    help="An expression that gives your own text for --format chat.",
+)
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, MAX_CONCURRENCY),
+    help="How many requests may be in flight at once.",
+)
 @click.option("--rate-per-second", type=float, help="The most requests a second.")
 @click.option("--timeout", type=_DURATION, help="How long a request may take.")
-@click.option("--retry-for", type=_DURATION, help="How long an object may fail.")
-@click.option("--latest-only", is_flag=True, help="Skip a MODIFIED once a newer one waits.")
-@click.option("--debounce", type=_DURATION, help="The same, after the object has been this quiet.")
-@click.option("--cooldown", type=_DURATION, help="At most one request per key in this time.")
-@click.option("--cooldown-key", type=TEXT, metavar="CEL", help="That key. Default: the object.")
-@click.option("--kind", type=KIND, help="Make this kind of trigger, or none.")
-@click.option("--dry-run", is_flag=True, help="Have it checked, but create nothing.")
-@arguments.output("text", "yaml", "json", help="yaml and json print the manifest.")
+@click.option(
+    "--retry-for",
+    type=_DURATION,
+    help="How long to retry a failing event before it becomes a dead letter.",
+)
+@click.option(
+    "--latest-only",
+    is_flag=True,
+    help="Skip a MODIFIED if a newer one for the same object is waiting.",
+)
+@click.option(
+    "--debounce",
+    type=_DURATION,
+    help="Wait until an object has not changed for this long, and then send only its newest "
+    "MODIFIED.",
+)
+@click.option(
+    "--cooldown",
+    type=_DURATION,
+    help="After a request, drop other events with the same key for this long.",
+)
+@click.option(
+    "--cooldown-key",
+    type=TEXT,
+    metavar="CEL",
+    help="An expression that gives the key for --cooldown. Default: each object is its own key.",
+)
+@click.option(
+    "--kind",
+    type=KIND,
+    help="Create this kind of trigger. Fail if that kind does not support the other flags.",
+)
+@click.option("--dry-run", is_flag=True, help="Check the trigger, but do not create it.")
+@arguments.output(
+    "text", "yaml", "json", help="The output format. yaml and json print the manifest."
+)
 @place_options
 def command(
     place: Place,
@@ -108,10 +196,11 @@ def command(
     output: str,
     **flags: Any,
 ) -> None:
-    """Make a trigger.
+    """Create a trigger.
 
-    It is a KubernetesWatchTrigger where Fission's kind is installed and can express the flags, and
-    else a WatchTrigger. Without --function or --endpoint its events are only stored.
+    This creates one of Fission's KubernetesWatchTriggers if that kind is installed and supports the
+    flags that you give. Otherwise it creates a WatchTrigger. Without --function or --endpoint, the
+    trigger only stores its events.
 
     \b
     Examples:
