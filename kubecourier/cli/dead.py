@@ -102,7 +102,9 @@ async def show(
     show_secrets: bool,
     previous: bool,
 ) -> None:
-    """Show dead letters in full, with the object and the start of the target's last answer.
+    """Show dead letters in full.
+
+    For each, it prints the object and the start of the target's last answer.
 
     \b
     Example:

@@ -215,7 +215,7 @@ def _goal(text: str) -> _Goal:
 async def wait(
     api: Api, place: Place, name: str, kinds: list[Kind] | None, goal: _Goal, timeout: float
 ) -> None:
-    """Wait until a trigger is Ready, or has another condition that you choose.
+    """Wait until a trigger is Ready, or for what --for names.
 
     The trigger need not exist yet. A condition counts only if it describes the trigger's latest
     spec.
