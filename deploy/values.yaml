@@ -1,59 +1,69 @@
-# docs/install.md explains the choices, and docs/security.md what each one allows.
+# docs/install.md explains how to choose these values, and docs/security.md what they allow.
 
 image:
-  # Where you pushed the image. A released chart names its own.
+  # Where you pushed the kubecourier image. A released chart has its own image filled in here.
   repository: kubecourier
-  # Default: the chart's appVersion. A digest wins over a tag.
+  # The default is the chart's appVersion. If you set a digest, the tag is not used.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Sent as X-Courier-Cluster.
+# A name for this cluster. Functions get it in the header X-Courier-Cluster.
 clusterName: ""
+# debug, info, warning or error, for the bridge and the relay.
 logLevel: info
 
-# What the bridge may read. It gets list and watch, and nothing else.
+# What the bridge may read. On these resources it gets only the verbs list and watch.
 watch:
-  # Where triggers are read and `resources` are granted. Empty: in all namespaces.
+  # The namespaces in which the bridge reads triggers and `resources`. Empty means all of them.
   namespaces: []
-  # The default is the four kinds of Fission's trigger.
+  # The resources that triggers may watch. The default is the four kinds that Fission's trigger
+  # supports. Your list replaces it.
   resources:
     - apiGroups: [""]
       resources: [pods, services, replicationcontrollers]
     - apiGroups: [batch]
       resources: [jobs]
-  # Granted cluster-wide even if `namespaces` is set: Nodes, for example.
+  # Resources that the bridge may read in the whole cluster, such as Nodes, even if `namespaces` is
+  # set. Write them like `resources`.
   clusterResources: []
-  # WatchTriggers in these namespaces may look beyond their own.
+  # WatchTriggers in these namespaces may also watch other namespaces and cluster-scoped resources.
   trustedNamespaces: []
-  # Lets the bridge read Namespaces, which a trigger's namespaceSelector needs.
+  # Set this if a trigger has a namespaceSelector. It lets the bridge read Namespaces.
   namespaceSelectors: false
-  # Without this, the chart refuses a rule that covers Secrets.
+  # The chart refuses a rule that covers Secrets unless you set this, because their values would be
+  # stored in NATS.
   allowSecrets: false
 
 fission:
-  # false: only WatchTriggers, which deliver to endpoints or only store.
+  # Set this to false if you have no Fission. WatchTriggers can then deliver to endpoints, or just
+  # store their events.
   enabled: true
-  # Default: http://router-internal.<release namespace>:8889
+  # The default is http://router-internal.<release namespace>:8889.
   routerUrl: ""
-  # In the release namespace. An empty name sends requests unsigned.
+  # The Secret with which the relay signs its requests to the router. It must be in the release's
+  # namespace. If your Fission does not sign requests, set the name to "".
   signingSecret:
     name: fission-internal-auth
     key: secret
-  # Given to the relay's pods, because Fission's network policy admits it to the router.
+  # Labels for the relay's pods. Fission's network policy lets pods with this label reach the
+  # router.
   podLabels:
     svc: kubewatcher
 
+# The bridge watches Kubernetes, and stores each change in NATS.
 bridge:
   replicas: 2
-  # How long delivered events stay, for replay.
+  # How long delivered events are kept, so that you can replay them.
   retention: 7d
-  # For each trigger, in Mi, Gi or Ti. In a crowded store a trigger gets less.
+  # The most that one trigger's events may take, in Mi, Gi or Ti. When the store is nearly full, a
+  # trigger gets less.
   maxBytes: 1Gi
   resources:
     requests: {cpu: 100m, memory: 224Mi}
     limits: {memory: 768Mi}
+  # More flags for `kubecourier bridge`. docs/commands.md lists them.
   extraArgs: []
   extraEnv: []
   podLabels: {}
@@ -61,23 +71,28 @@ bridge:
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []
-  # These two replace the defaults, which spread the pods over nodes and zones.
+  # By default the pods are spread over nodes and zones. Setting either of these two replaces its
+  # default. The same goes for the relay and for NATS.
   affinity: {}
   topologySpreadConstraints: []
 
+# The relay delivers the stored events to functions and endpoints.
 relay:
   replicas: 2
-  # A Secret whose key endpoints.yaml names the URLs that WatchTriggers may deliver to.
+  # The name of a Secret with the key endpoints.yaml, which lists the URLs that WatchTriggers may
+  # deliver to. See docs/endpoints.md.
   endpointsSecret: ""
-  # Volumes with the endpoints' certificates and tokens. Each is mounted at /etc/kubecourier/<name>.
-  # Such as [{name: pager, secret: {secretName: pager-tls}}].
+  # Volumes with certificates and tokens for your endpoints. Each is mounted at
+  # /etc/kubecourier/<name>.
+  # For example: [{name: pager, secret: {secretName: pager-tls}}]
   extraVolumes: []
-  # How long requests in flight may finish at a stop. The pod's grace period follows it.
+  # How long a relay that is shutting down waits for the requests that it has started. The chart
+  # sets the pod's grace period ten seconds longer.
   drainSeconds: 25
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 768Mi}
-  # Such as [--retry-for=1h].
+  # More flags for `kubecourier relay`, for example [--retry-for=1h].
   extraArgs: []
   extraEnv: []
   podLabels: {}
@@ -88,29 +103,32 @@ relay:
   affinity: {}
   topologySpreadConstraints: []
 
+# The NATS that the chart installs. It holds all events.
 nats:
-  # false: use externalNats.
+  # To use a NATS of your own, set this to false and fill in externalNats.
   enabled: true
-  # 3 survives the loss of a node; 1 is for trying things out. It cannot be changed later.
+  # 3 survives the loss of a node, and 1 is for trying things out. To change this after the install,
+  # you must move the store as docs/install.md describes.
   replicas: 3
   image:
     repository: nats
     tag: 2.15.0-alpine
     digest: ""
     pullPolicy: IfNotPresent
-  # A Secret with the keys password and route-password, each of letters and digits.
-  # Default: a Job makes one in the cluster before the first install.
+  # The name of a Secret with the keys password and route-password. Use only letters and digits in
+  # both. By default, a Job creates such a Secret before the first install.
   existingSecret: ""
   storage:
-    # Of each node's volume, in Mi, Gi or Ti. The bridge's --store-bytes is eight tenths of it.
+    # The size of each node's volume, in Mi, Gi or Ti. The bridge uses up to 80% of it.
     size: 20Gi
     className: ""
-  # How often confirmed writes go to disk: `always`, or such as 10s. NATS' own default is 2m.
+  # How often NATS flushes confirmed writes to disk: `always`, or a duration such as 10s. NATS' own
+  # default is 2m. Use `always` if all nodes can lose power at once.
   syncInterval: ""
   resources:
     requests: {cpu: 100m, memory: 512Mi}
     limits: {memory: 2Gi}
-  # Keep GOMEMLIMIT at about four fifths of the limit, so that NATS collects before it is killed.
+  # Keep GOMEMLIMIT at about 80% of the memory limit, so that NATS frees memory before it is killed.
   extraEnv:
     - {name: GOMEMLIMIT, value: 1600MiB}
   podLabels: {}
@@ -121,24 +139,28 @@ nats:
   affinity: {}
   topologySpreadConstraints: []
 
+# A NATS of your own. These settings apply when nats.enabled is false.
 externalNats:
-  # Several with commas. No credentials: they would show in the Deployments.
+  # One URL, or several separated by commas. Put no credentials here, because they would show in the
+  # Deployments.
   url: ""
-  # The first token of every subject. Each release that shares this NATS needs its own.
+  # The start of every subject and stream name. Releases that share a NATS each need their own.
   prefix: kubecourier
-  # Copies of each stream: 3 on a NATS cluster.
+  # How many copies NATS keeps of each stream. Use 3 on a NATS cluster.
   streamReplicas: 1
-  # The room that kubecourier may take, in Mi, Gi or Ti, counting one copy of each stream.
-  # Default: the NATS account's limit. If that has none, nothing keeps the store from filling.
+  # How much kubecourier may store, in Mi, Gi or Ti, counting one copy of each stream. The default
+  # is the NATS account's limit. If the account has none, nothing stops the store from filling up.
   storeBytes: ""
-  # The JetStream domain, if it is across a leaf node.
+  # The JetStream domain. Set it if JetStream is on the other side of a leaf node.
   domain: ""
-  # Where replies arrive, for a user with an inbox of its own. Default: _INBOX.
+  # The prefix of the subjects on which replies arrive. Set it if your NATS user may not use the
+  # default, _INBOX.
   inboxPrefix: ""
-  # For a server with handshake_first.
+  # Set this if the server has handshake_first in its TLS settings.
   tlsFirst: false
-  # A Secret, and which of its keys hold what. Name only those that it has.
+  # The name of a Secret with the credentials.
   existingSecret: ""
+  # Which key of that Secret holds which credential. Fill in only those that you use.
   keys:
     creds: ""
     nkey: ""
@@ -149,7 +171,8 @@ externalNats:
     tlsCert: ""
     tlsKey: ""
 
-# Both belong to the whole cluster: turn them off in a second release. An uninstall keeps them.
+# The WatchTrigger CRD and its admission policies exist once for the whole cluster, so turn both off
+# in a second release. An uninstall leaves them in place.
 crd:
   enabled: true
 admissionPolicies:
@@ -157,34 +180,40 @@ admissionPolicies:
 
 networkPolicy:
   enabled: true
-  # Who may read /metrics, which names triggers. Default: pods of any namespace.
+  # Who may read /metrics, which shows the names of all triggers. The default is every pod in the
+  # cluster.
   metricsFrom:
     - namespaceSelector: {}
-  # Who may connect to NATS besides the bridge and the relay: subscribers, or a backup job.
+  # Who may connect to NATS besides the bridge and the relay, such as your own programs or a backup
+  # job.
   natsFrom: []
-  # Lets the bridge reach only DNS, NATS and ports 443 and 6443, and the relay only DNS, NATS and
-  # Fission's router. Endpoints, an external NATS and a trace collector then need rules below.
+  # Limits outgoing connections. The bridge may then reach only DNS, NATS, and ports 443 and 6443
+  # for the API server. The relay may reach only DNS, NATS and Fission's router.
   restrictEgress: false
+  # More egress rules, for use with restrictEgress. You need them for endpoints, for a NATS of your
+  # own and for a trace collector.
   bridgeEgress: []
   relayEgress: []
 
 monitoring:
-  # These two need the Prometheus Operator. `labels` are those that your Prometheus selects by.
+  # podMonitor and alerts need the Prometheus Operator. Set `labels` to the labels by which your
+  # Prometheus selects such objects.
   podMonitor:
     enabled: false
     labels: {}
   alerts:
     enabled: false
     labels: {}
-    # The services' `job` label. Default: the one that the PodMonitor gives them.
+    # The `job` label of the bridge's and the relay's metrics. Set it only if you scrape them
+    # without the chart's PodMonitor.
     job: ""
-  # A ConfigMap for Grafana's sidecar.
+  # A ConfigMap with a dashboard, for Grafana's sidecar to load.
   dashboard:
     enabled: false
     labels:
       grafana_dashboard: "1"
 
-# For every pod. On OpenShift, set the three ids to null.
+# This applies to every pod. On OpenShift, set runAsUser, runAsGroup and fsGroup to null.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -1,4 +1,5 @@
-# The chart fills in the job. Alerts on triggers leave out the pod, so that they outlast a move.
+# The chart replaces JOB with the job label. Alerts about a trigger leave out the pod label, so that
+# they keep firing when the trigger moves to another replica.
 groups:
   - name: kubecourier
     rules:

@@ -1,4 +1,5 @@
-# The chart fills in --store-bytes, and leaves this out if it does not know that.
+# The chart replaces STORE_BYTES with the bridge's --store-bytes. If it does not know that value, it
+# leaves this alert out.
 groups:
   - name: kubecourier-store
     rules:

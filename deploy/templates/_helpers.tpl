@@ -1,10 +1,10 @@
-{{/* What every object's name starts with. Short enough for a StatefulSet's pod labels. */}}
+{{/* The start of every object's name. It is cut short so that a StatefulSet's pod labels stay valid. */}}
 {{- define "kubecourier.name" -}}
 {{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
 {{- $name | replace "." "-" | trunc 45 | trimSuffix "-" -}}
 {{- end }}
 
-{{/* These four take (list $ component). */}}
+{{/* The next four templates each take (list $ component). */}}
 {{- define "kubecourier.selector" -}}
 {{- $root := first . -}}
 app.kubernetes.io/name: {{ $root.Chart.Name }}
@@ -27,7 +27,7 @@ labels:
   {{- include "kubecourier.labels" . | nindent 2 }}
 {{- end }}
 
-{{/* Where a component's pods run, and as whom. */}}
+{{/* A component's pod settings: where its pods are scheduled, and which user they run as. */}}
 {{- define "kubecourier.pod" -}}
 {{- $root := first . -}}
 {{- $component := last . -}}
@@ -53,7 +53,7 @@ topologySpreadConstraints:
     maxSkew: 1
     whenUnsatisfiable: ScheduleAnyway
     labelSelector: {{ toJson $siblings }}
-  {{- /* Two NATS pods would lose their quorum with one node. They share one only if there are too few. */}}
+  {{- /* If a node with two NATS pods fails, NATS loses its quorum. So they share a node only if there are too few nodes. */}}
   {{- if eq $component "nats" }}
   - topologyKey: kubernetes.io/hostname
     maxSkew: 1
@@ -64,10 +64,10 @@ topologySpreadConstraints:
   {{- end }}
 {{- end }}
 
-{{/* Takes (list $ values-of-a-component). */}}
+{{/* The pod settings that the password Job needs too. Takes (list $ values-of-a-component). */}}
 {{- define "kubecourier.podBasics" -}}
 {{- $root := first . -}}
-{{- /* A Service named kubecourier-something would set KUBECOURIER_ variables, which are flags. */ -}}
+{{- /* Service links would set KUBECOURIER_ variables for a Service named kubecourier-something, and kubecourier reads those as flags. */ -}}
 enableServiceLinks: false
 securityContext:
   {{- toYaml $root.Values.podSecurityContext | nindent 2 }}
@@ -78,7 +78,7 @@ securityContext:
 {{- end }}
 {{- end }}
 
-{{/* A container's image, and all that it may not do. Takes (list $ image). */}}
+{{/* A container's image and its security settings. Takes (list $ image). */}}
 {{- define "kubecourier.container" -}}
 {{- $image := last . -}}
 {{- $tag := $image.tag | default (first .).Chart.AppVersion -}}
@@ -92,13 +92,13 @@ securityContext:
     drop: [ALL]
 {{- end }}
 
-{{/* Takes a size in Mi, Gi or Ti. */}}
+{{/* Converts a size in Mi, Gi or Ti to bytes. */}}
 {{- define "kubecourier.bytes" -}}
 {{- $unit := get (dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) (trunc -2 .) -}}
 {{ mul (regexFind "^[0-9]+" . | atoi) $unit }}
 {{- end }}
 
-{{/* A variable from a Secret. Takes (list variable secret key). */}}
+{{/* An environment variable whose value comes from a Secret. Takes (list variable secret key). */}}
 {{- define "kubecourier.secretVariable" -}}
 - name: {{ index . 0 }}
   valueFrom:
@@ -107,7 +107,7 @@ securityContext:
       key: {{ index . 2 | quote }}
 {{- end }}
 
-{{/* Keeps an object through `helm uninstall`, and through Argo CD's pruning. */}}
+{{/* Annotations that stop `helm uninstall` and Argo CD's pruning from deleting an object. */}}
 {{- define "kubecourier.keep" -}}
 helm.sh/resource-policy: keep
 argocd.argoproj.io/sync-options: Prune=false,Delete=false

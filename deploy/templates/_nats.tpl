@@ -2,7 +2,7 @@
 {{ .Values.nats.existingSecret | default (print (include "kubecourier.name" .) "-nats") }}
 {{- end }}
 
-{{/* Every node's URL, with commas. Takes (list $ credentials port). */}}
+{{/* The URLs of all NATS nodes, separated by commas. Takes (list $ credentials port). */}}
 {{- define "kubecourier.nats.urls" -}}
 {{- $root := first . -}}
 {{- $name := print (include "kubecourier.name" $root) "-nats" -}}
@@ -13,12 +13,12 @@
 {{ join "," $urls }}
 {{- end }}
 
-{{/* JetStream's share of the volume. The rest is for the file system and for Raft's logs. */}}
+{{/* JetStream may use 90% of the volume. The rest is left for the file system and for Raft's logs. */}}
 {{- define "kubecourier.nats.storeBytes" -}}
 {{ div (mul (include "kubecourier.bytes" .Values.nats.storage.size) 9) 10 }}
 {{- end }}
 
-{{/* The bridge's --store-bytes, if it is known. It stays below JetStream's own limit. */}}
+{{/* The bridge's --store-bytes, which stays below JetStream's own limit. Empty if the chart does not know it. */}}
 {{- define "kubecourier.bridge.storeBytes" -}}
 {{- if .Values.nats.enabled -}}
 {{ div (mul (include "kubecourier.bytes" .Values.nats.storage.size) 8) 10 }}
@@ -27,7 +27,7 @@
 {{- end -}}
 {{- end }}
 
-{{/* The keys of externalNats.existingSecret that are mounted as files, by their variables. */}}
+{{/* Maps each variable that names a file to the key of externalNats.existingSecret that holds the file. */}}
 {{- define "kubecourier.nats.files" -}}
 {{- if not .Values.nats.enabled }}
 {{- range $key, $variable := dict "creds" "CREDS" "nkey" "NKEY" "tlsCa" "TLS_CA" "tlsCert" "TLS_CERT" "tlsKey" "TLS_KEY" }}
@@ -38,7 +38,7 @@ KUBECOURIER_NATS_{{ $variable }}: {{ quote . }}
 {{- end }}
 {{- end }}
 
-{{/* How the bridge and the relay reach NATS. */}}
+{{/* The environment variables with which the bridge and the relay connect to NATS. */}}
 {{- define "kubecourier.nats.clientEnv" -}}
 {{- if .Values.nats.enabled -}}
 - name: KUBECOURIER_NATS_URL

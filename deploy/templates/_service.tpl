@@ -1,6 +1,11 @@
 {{/*
-What the bridge and the relay share: an account, a Deployment and a disruption budget.
-Takes a dict of root, component, port, token, grace, args, env, labels and secrets (by volume).
+The objects that the bridge and the relay each need: a ServiceAccount, a Deployment and a
+PodDisruptionBudget.
+
+Takes a dict with root, component, port, args, env and labels, and with:
+  token    whether the pod gets a service account token
+  grace    the pod's termination grace period, in seconds
+  secrets  the Secrets to mount, by the name of their volume
 */}}
 {{- define "kubecourier.service" -}}
 {{- $root := .root -}}
@@ -56,7 +61,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: {{ .port }}, protocol: TCP}
-          {{- /* /healthz fails only if the process hangs: no outage elsewhere restarts it. */}}
+          {{- /* /healthz fails only if the process hangs, so an outage of NATS or the API server does not restart the pod. */}}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1
@@ -93,7 +98,7 @@ spec:
 {{ include "kubecourier.budget" $this }}
 {{- end }}
 
-{{/* Takes (list $ component). */}}
+{{/* A component's PodDisruptionBudget. Takes (list $ component). */}}
 {{- define "kubecourier.budget" -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -101,7 +106,7 @@ metadata:
   {{- include "kubecourier.metadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
-  {{- /* While NATS is down no service is ready, and that must not block the draining of nodes. */}}
+  {{- /* While NATS is down, no bridge or relay is ready. That must not stop a node from being drained. */}}
   {{- if ne (last .) "nats" }}
   unhealthyPodEvictionPolicy: AlwaysAllow
   {{- end }}

@@ -1,4 +1,4 @@
-{{- /* Refuses the mistakes that values.schema.json cannot see, or could not explain. */}}
+{{- /* Refuses the wrong values that values.schema.json cannot detect, or cannot explain well. */}}
 {{- $watch := .Values.watch }}
 {{- range concat $watch.resources $watch.clusterResources }}
 {{- if or (has "v1" .apiGroups) (has "core" .apiGroups) }}
@@ -73,12 +73,12 @@
 {{- end }}
 {{- end }}
 
-{{- /* These ask the cluster, if there is one. Nothing that they find is rendered. */}}
+{{- /* These checks look objects up in the cluster, so `helm template` skips them. They render nothing. */}}
 {{- if .Values.nats.enabled }}
 {{- $secret := include "kubecourier.nats.secret" . }}
 {{- with lookup "v1" "Secret" .Release.Namespace $secret }}
 {{- $data := .data | default dict }}
-{{- /* It goes into a URL. NATS would not start, and would log it. */}}
+{{- /* The route password becomes part of a URL. If it breaks the URL, NATS fails to start and logs the password. */}}
 {{- if and (gt (int $.Values.nats.replicas) 1) (not (regexMatch "^[A-Za-z0-9]+$" (get $data "route-password" | b64dec))) }}
 {{- fail (printf "the Secret %s needs a key route-password of only letters and digits: use `openssl rand -hex 24`" $secret) }}
 {{- end }}

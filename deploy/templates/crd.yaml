@@ -1,8 +1,9 @@
 {{- /*
-The two files are links into schemas/. They are not in crds/, which Helm never upgrades.
+files/crd.yaml and files/admission.yaml are symbolic links into schemas/. They are rendered here,
+and not kept in crds/, because Helm never upgrades what is in that folder.
 
-Deleting the CRD would delete every WatchTrigger. Deleting the policies would let in triggers that
-the next install then serves. So both outlive the release.
+An uninstall keeps both. Deleting the CRD would delete every WatchTrigger. Deleting the policies
+would let people create unchecked triggers, which the next install would then serve.
 */}}
 {{- $files := dict "crd" .Values.crd.enabled "admission" .Values.admissionPolicies.enabled }}
 {{- range $file, $enabled := $files }}

@@ -1,4 +1,4 @@
-{{- /* Takes (list $ suffix labels). */}}
+{{- /* The metadata of a monitoring object, with the user's labels added. Takes (list $ suffix labels). */}}
 {{- define "kubecourier.monitoringMetadata" -}}
 {{- $metadata := include "kubecourier.metadata" (slice . 0 2) | fromYaml -}}
 {{ merge (dict "labels" (deepCopy (last . | default dict))) $metadata | toYaml }}
@@ -18,7 +18,7 @@ spec:
       - {key: app.kubernetes.io/component, operator: In, values: [bridge, relay]}
   podMetricsEndpoints:
     - port: http
-      {{- /* Or Prometheus would replace a trigger's namespace with the pod's. */}}
+      {{- /* Without this, Prometheus would replace a trigger's `namespace` label with the pod's namespace. */}}
       honorLabels: true
 {{- end }}
 

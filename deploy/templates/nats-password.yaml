@@ -1,6 +1,8 @@
 {{- /*
-A password made by the template would differ on each render, and lie in Helm's release record.
-So a Job makes it in the cluster. Its account can create a Secret but read none, and goes with it.
+A Job creates NATS' passwords in the cluster. If a template generated them, they would change on
+each render, and would be stored in Helm's release record.
+
+The Job's service account may create Secrets but not read them, and is deleted with the Job.
 */}}
 {{- if and .Values.nats.enabled (not .Values.nats.existingSecret) }}
 {{- $this := list . "password" }}
@@ -34,7 +36,7 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name }}
     namespace: {{ quote .Release.Namespace }}
-{{- /* Or a namespace that denies all egress would keep the Job from the API server. */}}
+{{- /* Without this policy, the Job could not reach the API server from a namespace that denies all egress. */}}
 {{- if .Values.networkPolicy.restrictEgress }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -65,7 +67,7 @@ spec:
     metadata:
       labels:
         {{- merge (include "kubecourier.labels" $this | fromYaml) (dict "sidecar.istio.io/inject" "false") (.Values.bridge.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- /* A mesh's sidecar would keep the Job from ending. */}}
+      {{- /* A service mesh's sidecar would keep running, so the Job would never end. */}}
       annotations:
         linkerd.io/inject: disabled
     spec:

@@ -43,7 +43,7 @@ metadata:
   {{- include "kubecourier.metadata" $this | nindent 2 }}
 spec:
   clusterIP: None
-  {{- /* No node is ready until it has found the others. */}}
+  {{- /* A NATS node is not ready until it has found the others, so DNS must list nodes that are not ready. */}}
   publishNotReadyAddresses: true
   selector:
     {{- include "kubecourier.selector" $this | nindent 4 }}
@@ -65,7 +65,7 @@ spec:
       {{- include "kubecourier.selector" $this | nindent 6 }}
   template:
     metadata:
-      {{- /* Without the version, so that an upgrade of kubecourier does not restart NATS. */}}
+      {{- /* The labels leave out the version, so that an upgrade of kubecourier does not restart NATS. */}}
       labels:
         {{- merge (include "kubecourier.selector" $this | fromYaml) ($nats.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
@@ -82,7 +82,7 @@ spec:
             - name: SERVER_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.name}
-            {{- /* NATS parses a variable's value: unquoted, a password such as 1k is a number. */}}
+            {{- /* NATS parses the value of a variable. Without quotes, it would read a password such as 1k as a number. */}}
             {{- include "kubecourier.secretVariable" (list "PASSWORD" $secret "password") | nindent 12 }}
             - name: QUOTED_PASSWORD
               value: "'$(PASSWORD)'"
@@ -123,7 +123,7 @@ spec:
         - name: config
           configMap: {name: {{ $name }}}
   volumeClaimTemplates:
-    {{- /* Named for the mode, so that a cluster never opens a single node's store. */}}
+    {{- /* The claim is named `single` or `cluster`, so that a cluster never opens a single node's store. */}}
     - apiVersion: v1
       kind: PersistentVolumeClaim
       metadata:

@@ -1,18 +1,18 @@
-{{- /* One peer of a rule: the pods of a component. Takes (list $ component). */}}
+{{- /* Selects a component's pods in the `from` or `to` of a rule. Takes (list $ component). */}}
 {{- define "kubecourier.peer" -}}
 - podSelector:
     matchLabels:
       {{- include "kubecourier.selector" . | nindent 6 }}
 {{- end }}
 
-{{- /* To any address, since a node-local cache is not a pod. */}}
+{{- /* Allows DNS to any address, because a pod selector cannot match a node-local DNS cache. */}}
 {{- define "kubecourier.dnsRule" -}}
 - ports:
     - {port: 53, protocol: UDP}
     - {port: 53, protocol: TCP}
 {{- end }}
 
-{{- /* To any address, since no selector names the API server. */}}
+{{- /* Allows the API server's ports on any address, because no selector can match the API server. */}}
 {{- define "kubecourier.apiServerRule" -}}
 - ports:
     - {port: 443, protocol: TCP}
@@ -55,7 +55,7 @@ spec:
     - to:
         - podSelector:
             matchLabels: {application: fission-router, svc: router}
-          {{- /* The router's namespace is the second label of its Service's name. */}}
+          {{- /* The router's namespace is the second part of the host name in its URL. */}}
           {{- with regexFind "^https?://router-internal\\.[-a-z0-9]+" $.Values.fission.routerUrl }}
           namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ splitList "." . | last | quote }}}
@@ -77,7 +77,7 @@ spec:
     matchLabels:
       {{- include "kubecourier.selector" (list . "nats") | nindent 6 }}
   policyTypes: [Ingress, Egress]
-  {{- /* The monitoring port asks for no password, so only the kubelet reaches it. */}}
+  {{- /* The monitoring port asks for no password, so no rule opens it. The kubelet can still reach it for probes. */}}
   ingress:
     - from:
         {{- include "kubecourier.peer" (list . "bridge") | nindent 8 }}

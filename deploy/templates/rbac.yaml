@@ -6,7 +6,7 @@
 {{- end }}
 {{- end }}
 
-{{- /* All that the bridge does where it reads triggers. */}}
+{{- /* The rights that the bridge needs in each namespace whose triggers it reads. */}}
 {{- define "kubecourier.bridgeRules" -}}
 {{- $kinds := dict "kubecourier.io" "watchtriggers" }}
 {{- if .Values.fission.enabled }}
@@ -26,7 +26,7 @@
 {{- include "kubecourier.readRules" .Values.watch.resources }}
 {{- end }}
 
-{{- /* The rules of each namespace, with "" for the whole cluster. */}}
+{{- /* $grants maps each namespace to its rules. The key "" stands for the whole cluster. */}}
 {{- $clusterWide := .Values.watch.clusterResources }}
 {{- if .Values.watch.namespaceSelectors }}
 {{- $clusterWide = append $clusterWide (dict "apiGroups" (list "") "resources" (list "namespaces")) }}
@@ -37,7 +37,7 @@
 {{- end }}
 
 {{- $account := print (include "kubecourier.name" .) "-bridge" }}
-{{- /* With the release's namespace, since these lie outside it, beside other releases' own. */}}
+{{- /* These roles live outside the release's namespace, so their name includes it to differ from other releases' roles. */}}
 {{- $name := print .Release.Namespace ":" $account }}
 {{- range $namespace, $rules := $grants }}
 {{- if $rules }}

@@ -1,7 +1,8 @@
 {{- /*
 Kubernetes adds these rules to its own roles `view`, `edit` and `admin`.
 
-A trigger borrows the bridge's rights, so writing one is granted only beside the admission policies.
+The bridge reads with its own rights on a trigger's behalf. So these roles may write triggers only
+if the admission policies are installed, which check the author's rights.
 */}}
 {{- $read := list "get" "list" "watch" }}
 {{- $roles := dict }}
