@@ -1,5 +1,5 @@
 # Debian and not Alpine: the CEL library has no build for musl.
-FROM python:3.11-slim AS base
+FROM python:3.14-slim AS base
 
 FROM base AS build
 WORKDIR /src
@@ -12,6 +12,9 @@ RUN python -m venv --without-pip /opt/kubecourier \
 FROM base
 LABEL org.opencontainers.image.title="kubecourier" \
       org.opencontainers.image.licenses="Apache-2.0"
+# The base has no bytecode for the standard library, and a read-only container cannot save any.
+# Without this, each process would compile it again at its start.
+RUN python -m compileall -q -x site-packages /usr/local/lib
 COPY --from=build /opt/kubecourier /opt/kubecourier
 ENV PATH="/opt/kubecourier/bin:$PATH" PYTHONUNBUFFERED=1
 # A number, so that the kubelet can verify runAsNonRoot.

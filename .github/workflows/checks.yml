@@ -20,6 +20,7 @@ jobs:
         include:
           - {python: "3.11", nats: oldest}
           - {python: "3.13", nats: current}
+          - {python: "3.14", nats: current} # the image's Python
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
