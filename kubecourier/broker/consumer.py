@@ -58,6 +58,7 @@ class Consumer:
         self._failure: BrokerError | None = None
         self._pulls = 0
         self._pull_remaining = 0  # messages that the open pull may still bring; 0: none is open
+        self._pull_bytes = 0  # that the open pull may still bring
         self._received_before_pull = 0
         self._pulled = self._deadline = time.monotonic()
         self._bytes = LEAST_BYTES
@@ -123,6 +124,7 @@ class Consumer:
         self._pulled = time.monotonic()
         self._pulls += 1
         self._pull_remaining = min(most, self._max_batch)
+        self._pull_bytes = self._bytes
         self._received_before_pull = self._received
         self._deadline = self._pulled + self._wait + GRACE
         request = {
@@ -156,8 +158,8 @@ class Consumer:
     async def _check_alive(self) -> None:
         """Ask NATS whether the consumer is alive, after a pull has passed its deadline.
 
-        A pull that uses up exactly its byte limit ends without a status message, so silence alone
-        does not prove that the consumer is dead.
+        Silence alone does not prove that the consumer is dead. A pull that uses up exactly its
+        bytes ends without a status message, and an old server counts those bytes in another way.
         """
         try:
             info = await self._broker.api(f"CONSUMER.INFO.{self._path}", None, _Info)
@@ -183,7 +185,9 @@ class Consumer:
         message.seq = int(seq)
         self._messages.append(message)
         self.pending, self._wait = int(pending), SHORTEST_WAIT
-        self._pull_remaining = max(0, self._pull_remaining - 1)
+        self._pull_bytes -= message.size
+        # NATS says nothing when a pull has used up its messages, or exactly its bytes.
+        self._pull_remaining = max(0, self._pull_remaining - 1) if self._pull_bytes else 0
         self._wake.set()
 
     def _end_pull(self, notice: Message) -> None:

@@ -29,6 +29,11 @@ class Message(Struct, gc=False):
         """Such as `408 Request Timeout`; empty for most messages."""
         return self.head.partition(b"\r\n")[0][len(VERSION) :].decode("latin-1").strip()
 
+    @property
+    def size(self) -> int:
+        """The bytes that NATS counts against a pull's limit."""
+        return len(self.subject) + len(self.reply) + len(self.head) + len(self.data)
+
     def header(self, name: str) -> str | None:
         _, found, rest = self.head.partition(f"\r\n{name}: ".encode())
         return rest.partition(b"\r\n")[0].decode("latin-1") if found else None

@@ -62,7 +62,9 @@ async def test_messages_of_every_size_come_in_order(broker, stream):
     assert broker.connection.busy_consumers == 0
 
 
-async def test_a_pull_that_spends_its_bytes_exactly_loses_nothing(broker, stream, hurried):
+async def test_a_pull_that_spends_its_bytes_exactly_holds_nothing_up(broker, stream, monkeypatch):
+    if broker.connection.version >= (2, 10):  # then no wait is needed, so none may end
+        monkeypatch.setattr(consumers, "SHORTEST_WAIT", 3600)
     # The server counts subjects too, so one of these sizes fills the first pull to the byte.
     for size in range(consumers.LEAST_BYTES - 110, consumers.LEAST_BYTES - 40):
         start = await broker.store(stream.name, bytes(size))
