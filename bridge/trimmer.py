@@ -4,6 +4,8 @@ A trim removes the log's beginning. It never takes what the relay still needs, a
 carries each live object's last state to the end, as a note. It does so in slices, so it needs
 little room of its own. A log may keep as much delivered history as it has live states, even
 beyond `--max-bytes`, so that carrying costs no more than the events did.
+
+A large trim takes seconds, so it begins before the limit is reached, while the writer goes on.
 """
 
 import asyncio
@@ -28,9 +30,10 @@ from kubecourier.schemas.records import Change, Part, Position, Snapshot, State,
 from kubecourier.schemas.state import Report
 from kubecourier.schemas.units import format_size
 from kubecourier.service.metrics import Series
+from kubecourier.service.tasks import alongside, wait
 
 # A trim aims this far below the limit, and a full trigger waits for this much room, so that
-# neither happens with every event.
+# neither happens with every event. A log that has less room than that is trimmed early.
 TRIM_TO, RESUME_AT = 0.75, 0.9
 LEAST_GAIN = 0.05
 # How long a writer waits for the relay to make room, before the trigger counts as full.
@@ -85,6 +88,7 @@ class Trimmer:
         self._delivered = delivered
         self._limit = settings.max_bytes
         self._trimming = asyncio.Lock()
+        self._nearly_full = asyncio.Event()
         self._trimmed = 0  # bytes that the log has lost at its beginning
         self._letters = 0
         self._spared = 0  # bytes of delivered history that do not count against the limit
@@ -132,6 +136,8 @@ class Trimmer:
     def may_be_full(self) -> bool:
         """Whether `make_room` must come before the next record."""
         self._count_writes()
+        if self.usage > RESUME_AT * self._limit:
+            self._nearly_full.set()
         report = self._catalog.reports.get(self._uid)
         return self._at_a_limit or self._store.overdue or report is not self._report
 
@@ -171,13 +177,16 @@ class Trimmer:
     async def _has_room(self) -> bool:
         await self._measure_letters()
         async with self._trimming:
-            if self.usage > RESUME_AT * self._limit and await self._spare_history():
-                excess = self.usage - TRIM_TO * self._limit
-                await self._free("trigger", excess, LEAST_GAIN * self._limit)
-                await self._spare_history()
+            await self._trim_to_size()
             if self._size > self._resume_size:
                 await self._free("store", self.clutter, LEAST_GAIN * self._store.shares.reserve)
         return self.usage <= RESUME_AT * self._limit and self._size <= self._resume_size
+
+    async def _trim_to_size(self) -> None:
+        if self.usage > RESUME_AT * self._limit and await self._spare_history():
+            excess = self.usage - TRIM_TO * self._limit
+            await self._free("trigger", excess, LEAST_GAIN * self._limit)
+            await self._spare_history()
 
     async def _spare_history(self) -> bool:
         """Work out `_spared`, and return whether there may be more delivered history than that."""
@@ -210,13 +219,24 @@ class Trimmer:
             self._fruitless[asker] = state
 
     async def run(self) -> None:
-        """Remove what is older than the retention, and let the store ask for room meanwhile."""
-        retention = self._retention
+        """Trim in the background, and let the store ask for room meanwhile."""
         with self._store.holding(self):
-            while True:
-                await asyncio.sleep(min(max(retention / 10, 1), 3600) * random.uniform(0.5, 1))
-                async with self._trimming:
-                    await self._expire(time.time() - retention)
+            async with alongside(self._trim_early()):
+                await self._trim_by_age()
+
+    async def _trim_early(self) -> None:
+        while True:
+            await wait(self._nearly_full, None)
+            async with self._trimming:
+                await self._trim_to_size()
+            await asyncio.sleep(POLL_WHEN_FULL)
+
+    async def _trim_by_age(self) -> None:
+        retention = self._retention
+        while True:
+            await asyncio.sleep(min(max(retention / 10, 1), 3600) * random.uniform(0.5, 1))
+            async with self._trimming:
+                await self._expire(time.time() - retention)
 
     async def _expire(self, horizon: float) -> None:
         oldest = await self._log.first_event(1)

@@ -3,7 +3,23 @@
 from tests.harness.calls import failing
 from tests.support import eventually
 
+LIMIT = 256 << 10
 BRIDGE_FLAGS = ("--max-bytes", "256Ki")
+
+
+async def test_a_trim_begins_before_the_writer_has_to_wait_for_it(courier, objects):
+    async def trimmed():
+        return (await log.state()).first_seq > 1
+
+    trigger = await courier.watch(objects)
+    log = await trigger.log()
+    await objects.create("a", 2000)
+    while (await log.last_record()).offset < 0.94 * LIMIT:
+        await objects.edit("a")
+        await trigger.called("a", count=len(objects.history["a"]))
+    assert (await log.last_record()).offset < LIMIT
+    await eventually(trimmed)
+    await trigger.got_everything()
 
 
 async def test_all_delivered_history_gives_way_first(courier, objects):
