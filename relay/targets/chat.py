@@ -14,7 +14,7 @@ import msgspec
 from kubecourier.schemas.changes import ABSENT, Difference, changes, without_secret_values
 from kubecourier.schemas.controls import spell_out_controls
 from kubecourier.schemas.events import Event, EventType
-from kubecourier.schemas.units import format_duration
+from kubecourier.schemas.units import count, format_duration
 
 MAX_LENGTH = 3000  # Slack and Mattermost split or cut a message at about 4,000 characters
 MAX_CHANGES = 10
@@ -35,8 +35,7 @@ def text(event: Event, message: str) -> str:
 def _describe(event: Event) -> str:
     where = f" in cluster {event.cluster}" if event.cluster else ""
     if event.type == EventType.SYNCED:
-        count = event.object["objects"]
-        objects = "1 object" if count == 1 else f"{count:,} objects"
+        objects = count(event.object["objects"], "object")
         return _printable(f"{event.trigger}{where} is in sync: {objects}")
     what = "left the selector" if event.unselected else f"was {_VERBS[event.type]}"
     lines = [f"{event.kind} {event.key} {what}{where}"]
