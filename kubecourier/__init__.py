@@ -12,6 +12,7 @@ __all__ = [
     "Event",
     "EventType",
     "NatsOptions",
+    "NewerFormat",
     "NotStored",
     "UnknownTrigger",
     "subscribe",
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from kubecourier.operations.errors import NotStored, UnknownTrigger
     from kubecourier.operations.subscription import subscribe
     from kubecourier.schemas.events import Event, EventType
+    from kubecourier.schemas.versions import NewerFormat
 else:
     # Every command imports this module, and `--help` must not wait for a NATS client.
     _HOMES = {
@@ -30,6 +32,7 @@ else:
         "Event": "schemas.events",
         "EventType": "schemas.events",
         "NatsOptions": "broker.options",
+        "NewerFormat": "schemas.versions",
         "NotStored": "operations.errors",
         "UnknownTrigger": "operations.errors",
         "subscribe": "operations.subscription",
