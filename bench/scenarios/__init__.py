@@ -2,9 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import wraps
 from typing import NamedTuple, TypeAlias
 
+from bench.cluster import Cluster
 from bench.lab import Lab
 from bench.results import Result
 from bench.scenarios import (
@@ -40,7 +42,8 @@ def _apart(run: Run) -> Run:
     @wraps(run)
     async def run_apart(lab: Lab) -> Result:
         async with AsyncExitStack() as stack:
-            return await run(Lab(stack, lab.scale, runs=lab.runs, profile=lab.profile))
+            cluster = await stack.enter_async_context(Cluster(quiet=True))
+            return await run(replace(lab, stack=stack, _cluster=cluster, _pods={}))
 
     return run_apart
 
