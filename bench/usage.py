@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,27 +33,32 @@ class Meter:
 
 def peak_mib(*programs: Process) -> float:
     """The sum of each process's highest resident memory."""
-    return _status_mib("VmHWM:", programs)
+    return _status_mib("VmHWM:", _family(*programs))
 
 
-def resident_mib(*programs: Process) -> float:
-    """The sum of each process's present resident memory."""
-    return _status_mib("VmRSS:", programs)
+def resident_mib(program: Process) -> float:
+    """Its present resident memory. To look for its children too would pause the caller."""
+    _require_alive(program)
+    return _status_mib("VmRSS:", [program.pid])
 
 
-def _status_mib(field: str, programs: Sequence[Process]) -> float:
+def _status_mib(field: str, pids: Iterable[int]) -> float:
     kib = 0
-    for pid in _family(*programs):
+    for pid in pids:
         with suppress(OSError, IndexError):  # a child that has just ended
             kib += int(Path(f"/proc/{pid}/status").read_text().partition(field)[2].split()[0])
     return kib / 1024
 
 
+def _require_alive(program: Process) -> None:
+    if not program.alive:
+        raise BenchError(f"{program.name} ended with status {program.returncode}")
+
+
 def _family(*programs: Process) -> dict[int, list[str]]:
     """The fields of `stat` after the name, of the programs and all their descendants."""
     for program in programs:
-        if not program.alive:
-            raise BenchError(f"{program.name} ended with status {program.returncode}")
+        _require_alive(program)
     stats = {}
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -101,9 +101,9 @@ async def _measure(lab: Lab, result: Result, product: Product, flow: Flow, secon
 
 
 async def _sample(product: Product) -> Sample:
-    """Reads /proc in a thread, and asks nothing of the services, so that no change waits."""
+    """Asks nothing of the bridge or the relay, so that no change waits."""
     programs = {BRIDGE: product.bridge, RELAY: product.relay, NATS: product.nats}
-    sizes = {name: await asyncio.to_thread(resident_mib, one) for name, one in programs.items()}
+    sizes = {name: resident_mib(program) for name, program in programs.items()}
     store = await product.nats.monitor("jsz?streams=true")
     streams = store["account_details"][0]["stream_detail"]
     log = max((stream["state"] for stream in streams), key=lambda state: state["last_seq"])
