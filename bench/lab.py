@@ -48,7 +48,7 @@ class Lab:
         """Seeded once. A scenario may change them, but not delete them."""
         if (count, shape) not in self._pods:
             cluster = await self.cluster()
-            self.say(f"seeding {count:,} pod{'s' * (count > 1)}")
+            self.say(f"seeding {count:,} object{'s' * (count > 1)}")
             self._pods[count, shape] = await cluster.seed(count, shape)
         return self._pods[count, shape]
 

@@ -20,7 +20,8 @@ from kubecourier.sandbox.process import Process
 PODS = 1_000
 PER_SECOND = 1_000
 SECONDS = 600
-RETENTION_SECONDS = 20
+# A busy trigger reaches --max-bytes long before its retention. This one does so within a minute.
+MAX_MIB = 256
 ETCD_NICENESS = 10
 PARTS = ("first fifth", "second fifth", "third fifth", "fourth fifth", "last fifth")
 SAMPLES_A_PART = 12
@@ -45,12 +46,10 @@ class Change(NamedTuple):
 async def run(lab: Lab) -> Result:
     """1,000 changes a second for ten minutes, with trims: latency, backlog and memory."""
     pods = await lab.pods(PODS, shapes.padded)
-    seconds, retention = lab.seconds(SECONDS), lab.seconds(RETENTION_SECONDS)
-    result = Result(
-        f"{seconds:g} s of {pods.size / 1000:.1f} KB changes, with a retention of {retention:g} s"
-    )
+    seconds, max_bytes = lab.seconds(SECONDS), f"--max-bytes={lab.count(MAX_MIB)}Mi"
+    result = Result(f"{seconds:g} s of {pods.size / 1000:.1f} KB changes, with `{max_bytes}`")
     for _ in range(lab.runs):
-        async with await lab.product(pods, bridge_flags=[f"--retention={retention}s"]) as product:
+        async with await lab.product(pods, bridge_flags=[max_bytes]) as product:
             await product.begin()
             await product.function.wait_for(pods.count)
             await product.cluster.settle()
