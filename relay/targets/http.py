@@ -10,6 +10,7 @@ from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -118,16 +119,13 @@ class Client:
         Nothing is sent after `start_by`, by the monotonic clock.
         """
         _start_by.set(start_by)
-        # Unrounded, so that a connection which never opens is not taken for a late answer.
-        connect = min(CONNECT_TIMEOUT, timeout * 0.9)
-        limits = aiohttp.ClientTimeout(timeout, connect, ceil_threshold=math.inf)
         try:
             async with self._session.post(
                 route.url,
                 data=body,
                 headers={**route.headers, **headers},
                 allow_redirects=False,
-                timeout=limits,
+                timeout=_time_limits(timeout),
                 proxy=route.proxy,
                 ssl=route.tls or True,
             ) as response:
@@ -150,6 +148,13 @@ class Client:
             if _certificate_refused(error):
                 raise NoConnection(_explain(error)) from None
             raise Broken("see its log") from None
+
+
+@lru_cache
+def _time_limits(timeout: float) -> aiohttp.ClientTimeout:
+    # Unrounded, so that a connection which never opens is not taken for a late answer.
+    connect = min(CONNECT_TIMEOUT, timeout * 0.9)
+    return aiohttp.ClientTimeout(timeout, connect, ceil_threshold=math.inf)
 
 
 async def _read_start(response: aiohttp.ClientResponse) -> bytes:

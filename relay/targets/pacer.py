@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from kubecourier.relay.scheduling.throttle import CREDIT
 
@@ -18,12 +18,12 @@ class Pacer:
         self._queue = asyncio.Lock()  # first come, first served
         self._last = -math.inf
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    def turn(self) -> AbstractAsyncContextManager[None]:
         """Wait until a request may start, and keep others waiting until the block ends."""
-        if not self.rate:
-            yield
-            return
+        return self._wait_in_line() if self.rate else nullcontext()
+
+    @asynccontextmanager
+    async def _wait_in_line(self) -> AsyncIterator[None]:
         async with self._queue:
             while True:
                 left = self._next() - time.monotonic()
