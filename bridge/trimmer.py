@@ -30,7 +30,7 @@ from kubecourier.schemas.records import Change, Part, Position, Snapshot, State,
 from kubecourier.schemas.state import Report
 from kubecourier.schemas.units import format_size
 from kubecourier.service.metrics import Series
-from kubecourier.service.tasks import alongside, wait
+from kubecourier.service.tasks import alongside
 
 # A trim aims this far below the limit, and a full trigger waits for this much room, so that
 # neither happens with every event. A log that has less room than that is trimmed early.
@@ -89,6 +89,7 @@ class Trimmer:
         self._limit = settings.max_bytes
         self._trimming = asyncio.Lock()
         self._nearly_full = asyncio.Event()
+        self._next_early_trim = 0.0  # not before the log has reached this offset
         self._trimmed = 0  # bytes that the log has lost at its beginning
         self._letters = 0
         self._spared = 0  # bytes of delivered history that do not count against the limit
@@ -136,7 +137,7 @@ class Trimmer:
     def may_be_full(self) -> bool:
         """Whether `make_room` must come before the next record."""
         self._count_writes()
-        if self.usage > RESUME_AT * self._limit:
+        if self.usage > RESUME_AT * self._limit and self._counted >= self._next_early_trim:
             self._nearly_full.set()
         report = self._catalog.reports.get(self._uid)
         return self._at_a_limit or self._store.overdue or report is not self._report
@@ -226,10 +227,13 @@ class Trimmer:
 
     async def _trim_early(self) -> None:
         while True:
-            await wait(self._nearly_full, None)
+            await self._nearly_full.wait()
             async with self._trimming:
                 await self._trim_to_size()
-            await asyncio.sleep(POLL_WHEN_FULL)
+            # The log may still be nearly full, of what cannot go. It must not then be read and
+            # rewritten for each new event.
+            self._next_early_trim = self._writer.index.offset + LEAST_GAIN * self._limit
+            self._nearly_full.clear()
 
     async def _trim_by_age(self) -> None:
         retention = self._retention

@@ -147,6 +147,31 @@ async def test_a_live_set_far_over_max_bytes_is_seldom_rewritten(own_courier, ob
     assert await written(trigger) - listed < 3 * edits * event
 
 
+async def test_a_log_that_stays_nearly_full_is_not_read_for_each_event(own_courier, objects):
+    async def edit():
+        async def stored():
+            return (await log.last_record()).events == len(objects.history["a"])
+
+        await objects.edit("a")
+        await eventually(stored)
+
+    courier = await own_courier("--max-bytes", "1Mi")
+    await objects.create("a", 3000)
+    trigger = await courier.watch(objects)
+    log = await trigger.log()
+    await trigger.called("a")
+    await courier.relay.stop()
+    await objects.edit("a", times=150)
+    while await written(trigger) < 0.91 * (1 << 20):
+        await edit()
+    readers = []
+    connection = courier.broker.connection
+    await connection.subscribe(f"$JS.API.CONSUMER.CREATE.{log.stream.name}.>", readers.append)
+    for _ in range(6):
+        await edit()
+    assert len(readers) <= 2  # the first attempt to trim may still be under way
+
+
 async def test_a_first_list_goes_on_after_a_pause(own_courier, objects):
     courier = await own_courier("--max-bytes", "256Ki")
     await objects.create_many(1100)
