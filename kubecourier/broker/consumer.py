@@ -158,8 +158,7 @@ class Consumer:
     async def _check_alive(self) -> None:
         """Ask NATS whether the consumer is alive, after a pull has passed its deadline.
 
-        Silence alone does not prove that the consumer is dead. A pull that uses up exactly its
-        bytes ends without a status message, and an old server counts those bytes in another way.
+        Silence alone does not prove that the consumer is dead, since a status message can be lost.
         """
         try:
             info = await self._broker.api(f"CONSUMER.INFO.{self._path}", None, _Info)
@@ -185,9 +184,10 @@ class Consumer:
         message.seq = int(seq)
         self._messages.append(message)
         self.pending, self._wait = int(pending), SHORTEST_WAIT
+        self._pull_remaining = max(0, self._pull_remaining - 1)
         self._pull_bytes -= message.size
-        # NATS says nothing when a pull has used up its messages, or exactly its bytes.
-        self._pull_remaining = max(0, self._pull_remaining - 1) if self._pull_bytes else 0
+        if self._pull_bytes == 0:  # NATS ends such a pull without a status message
+            self._pull_remaining = 0
         self._wake.set()
 
     def _end_pull(self, notice: Message) -> None:

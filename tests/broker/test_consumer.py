@@ -63,8 +63,7 @@ async def test_messages_of_every_size_come_in_order(broker, stream):
 
 
 async def test_a_pull_that_spends_its_bytes_exactly_holds_nothing_up(broker, stream, monkeypatch):
-    if broker.connection.version >= (2, 10):  # then no wait is needed, so none may end
-        monkeypatch.setattr(consumers, "SHORTEST_WAIT", 3600)
+    monkeypatch.setattr(consumers, "SHORTEST_WAIT", 3600)  # so that no timeout can help
     # The server counts subjects too, so one of these sizes fills the first pull to the byte.
     for size in range(consumers.LEAST_BYTES - 110, consumers.LEAST_BYTES - 40):
         start = await broker.store(stream.name, bytes(size))
