@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import accumulate
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,6 +15,8 @@ KEPT_LEVELS = 500
 # The CEL library overflows its stack at several thousand levels.
 _SAFE_LEVELS = 900
 
+_STEPS = {ord("{"): 1, ord("["): 1, ord("}"): -1, ord("]"): -1}
+_OTHER_BYTES = bytes(byte for byte in range(256) if byte not in b'"{[]}')
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
 
@@ -27,10 +30,19 @@ def decode_any_depth(decode: Callable[[bytes], T], document: bytes) -> T:
 
 def limit_depth(document: bytes) -> bytes:
     """Return JSON that is safe for native code, which crashes where Python would raise an error."""
-    # Counting is much quicker than flattening, and most objects have too few brackets to be deep.
+    # Each step is far quicker than the next. Most objects have too few brackets to be deep.
     if document.count(b"{") + document.count(b"[") <= _SAFE_LEVELS:
         return document
-    return _flatten(document)
+    return document if _depth(document) <= _SAFE_LEVELS else _flatten(document)
+
+
+def _depth(document: bytes) -> int:
+    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+    quotes_and_brackets = unescaped.translate(None, _OTHER_BYTES)
+    # Most strings are empty by now. Of what is left, every second piece lies within a string.
+    pieces = quotes_and_brackets.replace(b'""', b"").split(b'"')
+    brackets = b"".join(pieces[::2])
+    return max(accumulate(map(_STEPS.__getitem__, brackets)), default=0)
 
 
 def _flatten(document: bytes) -> bytes:
