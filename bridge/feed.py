@@ -8,12 +8,11 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from kubecourier.bridge import namespaces
 from kubecourier.bridge.diff import Diff
 from kubecourier.bridge.membership import Timers
-from kubecourier.bridge.namespaces import Selection
+from kubecourier.bridge.namespaces import Recorder, Selection
 from kubecourier.kube.api import ApiError
 from kubecourier.kube.existence import present_versions
 from kubecourier.kube.follower import Follower
@@ -21,14 +20,6 @@ from kubecourier.kube.observations import ListBegan, Listed, ListEnded, Observat
 from kubecourier.kube.source import Source
 from kubecourier.schemas.conditions import Reason
 from kubecourier.schemas.triggers import Spec
-
-
-class Recorder(namespaces.Recorder, Protocol):
-    """The bridge's recorder, or that of `kubecourier try`."""
-
-    async def catch_up(self) -> None: ...
-
-    async def flush(self, *, snapshot: bool = False) -> None: ...
 
 
 class Reading(NamedTuple):
