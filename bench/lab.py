@@ -65,7 +65,10 @@ class Lab:
 
     def available(self, *sides: str) -> list[str]:
         """Fission's watcher is measured only if its program was given."""
-        return [side for side in sides if side != FISSION or self.fission_bundle]
+        if self.fission_bundle:
+            return list(sides)
+        self.say("Fission's watcher is left out: give --fission-bundle to measure it.")
+        return [side for side in sides if side != FISSION]
 
     async def side(self, name: str, pods: Pods, delay: float = 0) -> Side:
         if name == PRODUCT:

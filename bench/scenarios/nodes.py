@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from bench import pods as shapes
-from bench.cluster import Pods
+from bench.cluster import Pods, each
 from bench.flow import Flow
 from bench.lab import Lab
 from bench.results import P50, Result
@@ -14,6 +14,7 @@ from bench.scenarios import triggers
 from bench.scenarios.triggers import READY, SETTLE_SECONDS, TRIGGERS
 from bench.sides import Product
 from kubecourier.sandbox.nats import NatsServer
+from tests.harness.manifests import job
 
 BUSY = 30  # the triggers that get the changes
 PODS = 20
@@ -24,7 +25,8 @@ CALM_SECONDS = 10  # of changes before the first node stops, and after the last 
 GRACE_SECONDS, PROBE_SECONDS = 60, 2
 GIVE_UP_SECONDS = 180
 BEFORE, RESTART = "before the restart", "the rolling restart"
-STALL, LOST, REORDERED, NOT_READY = "longest stall, s", "lost", "out of order", "not Ready after"
+AFTER = "then an event for each of the others"
+STALL, LOST, REORDERED, NOT_READY = "longest stall, s", "lost", "out of order", "not Ready"
 
 
 async def run(lab: Lab) -> Result:
@@ -45,10 +47,11 @@ async def run(lab: Lab) -> Result:
                 lab.record(result, name, figures)
 
             await _roll(lab, result, product, pods, busy)
-            lab.record(result, RESTART, {NOT_READY: await _not_ready(product, len(defined))})
+            lab.record(result, AFTER, await _reach_the_others(product, len(defined) - busy))
+            lab.record(result, AFTER, {NOT_READY: await _not_ready(product, len(defined))})
     result.expect_always(everyone, READY, "under", 120)
-    for column in (LOST, REORDERED, NOT_READY):
-        result.expect_always(RESTART, column, "exactly", 0)
+    for row, column in ((RESTART, LOST), (RESTART, REORDERED), (AFTER, LOST), (AFTER, NOT_READY)):
+        result.expect_always(row, column, "exactly", 0)
     return result
 
 
@@ -93,6 +96,15 @@ async def _restart(node: NatsServer) -> dict[str, float]:
     await node.start(wait=False)
     await node.wait_until(passes_probes, GIVE_UP_SECONDS)
     return {"s to restart": time.monotonic() - began}
+
+
+async def _reach_the_others(product: Product, count: int) -> dict[str, float]:
+    """Shows that the triggers which were idle during the restart still deliver."""
+    jobs = [job(product.namespace, f"job-{n}", labels={"n": str(n)}) for n in range(count)]
+    before, began = (await product.function.tally()).events, time.monotonic()
+    await each(jobs, product.cluster.kube.create, at_once=8)
+    tally = await product.function.wait_for_up_to(before + count)
+    return {"s": tally.last - began, "events": count, LOST: before + count - tally.events}
 
 
 async def _not_ready(product: Product, count: int) -> float:

@@ -1,9 +1,6 @@
 """Ten times the objects under one trigger, and a bridge that restarts over them."""
 
 import time
-from importlib import resources
-
-import yaml
 
 from bench import pods as shapes
 from bench.cluster import Pods
@@ -11,6 +8,7 @@ from bench.lab import Lab
 from bench.results import CPU, Result
 from bench.sides import Product
 from bench.usage import Meter, peak_mib
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.manifests import Manifest
 
@@ -33,8 +31,7 @@ async def pods(lab: Lab) -> Result:
 
 async def config_maps(lab: Lab) -> Result:
     """1,000,000 ConfigMaps beside 100,000: the same figures."""
-    crd = resources.files("kubecourier.schemas") / "crd.yaml"
-    await (await lab.cluster()).kube.install_crd(yaml.safe_load(crd.read_text()))
+    await (await lab.cluster()).kube.install_crd(watch_trigger_crd())
     return await _compare(lab, lab.count(CONFIG_MAPS // 10), shapes.config_map)
 
 
@@ -49,13 +46,13 @@ async def _compare(lab: Lab, tenth: int, shape: shapes.Shape) -> Result:
     many = await lab.pods(10 * tenth, shape)  # only now, since they slow the API server
     for _ in range(lab.runs):
         async with await lab.product(many) as product:
-            figures = await _drain(product, many)
-            more = figures[BRIDGE] - result.median(small, BRIDGE)
-            figures[FURTHER] = more / (many.count - few.count) * 100_000
-            lab.record(result, large, figures)
+            lab.record(result, large, await _drain(product, many))
             lab.record(result, STOPPED, await _restart(product, many, kill=False))
             lab.record(result, KILLED, await _restart(product, many, kill=True))
             await _delete_watch_trigger(product, many)
+    peak = max(result.median(row, BRIDGE) for row in (large, STOPPED, KILLED))
+    more = peak - result.median(small, BRIDGE)
+    lab.record(result, large, {FURTHER: more / (many.count - few.count) * 100_000})
     longer = result.median(large, "s") / result.median(small, "s")
     result.expect("time, as a multiple of that for a tenth of the objects", longer, "at most", 12)
     result.expect_always(large, FURTHER, "under", 100)

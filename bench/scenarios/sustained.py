@@ -28,6 +28,7 @@ SAMPLES_A_PART = 12
 WHOLE = "the whole run"
 BRIDGE, RELAY, NATS, STORE = "bridge's MiB", "relay's MiB", "NATS' MiB", "store's MiB"
 BACKLOG, TRIMMED = "median backlog", "records trimmed"
+LARGEST_BACKLOG = "largest backlog"
 LOST, REORDERED = "lost", "out of order"
 
 
@@ -57,7 +58,9 @@ async def run(lab: Lab) -> Result:
             await _measure(lab, result, product, Flow(product.cluster, pods, PER_SECOND), seconds)
     result.expect_always(WHOLE, LOST, "exactly", 0)
     result.expect_always(WHOLE, REORDERED, "exactly", 0)
-    result.expect_always(WHOLE, P99, "under", 250)
+    result.expect_always(WHOLE, LARGEST_BACKLOG, "under", PER_SECOND)
+    for part in (WHOLE, *PARTS):
+        result.expect_always(part, P99, "under", 250)
     # The first fifth is left out of these, since the store and the caches fill during it.
     for part in PARTS[1:]:
         result.expect_always(part, TRIMMED, "at least", 1)
@@ -142,7 +145,7 @@ def _figures(changes: Sequence[Change], samples: Sequence[Sample]) -> dict[str, 
         P50: percentiles[49],
         P99: percentiles[98],
         BACKLOG: statistics.median(backlogs),
-        "largest backlog": max(backlogs),
+        LARGEST_BACKLOG: max(backlogs),
         **{name: statistics.median(one.sizes[name] for one in samples[1:]) for name in last.sizes},
         TRIMMED: last.trimmed - first.trimmed,
     }

@@ -1,9 +1,11 @@
 """Manifests that only the tests need, and what follows from a trigger's manifest."""
 
 import secrets
+from typing import Any
 
 from kubecourier.operations.crd import watch_trigger_crd as watch_trigger_crd
 from kubecourier.sandbox import manifests
+from kubecourier.sandbox.manifests import Manifest
 from kubecourier.sandbox.router import function_path
 
 RBAC = "rbac.authorization.k8s.io"
@@ -62,7 +64,7 @@ def replication_controller(namespace, name, **metadata):
     }
 
 
-def job(namespace, name, **metadata):
+def job(namespace: str, name: str, **metadata: Any) -> Manifest:
     spec = {
         "template": {"spec": manifests.pod(namespace, name)["spec"] | {"restartPolicy": "Never"}}
     }
