@@ -61,8 +61,8 @@ bridge:
   # trigger gets less.
   maxBytes: 1Gi
   resources:
-    requests: {cpu: 100m, memory: 224Mi}
-    limits: {memory: 768Mi}
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
   # More flags for `kubecourier bridge`. docs/commands.md lists them.
   extraArgs: []
   extraEnv: []
@@ -90,7 +90,7 @@ relay:
   # sets the pod's grace period ten seconds longer.
   drainSeconds: 25
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 160Mi}
     limits: {memory: 768Mi}
   # More flags for `kubecourier relay`, for example [--retry-for=1h].
   extraArgs: []
