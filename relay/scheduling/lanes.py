@@ -326,7 +326,8 @@ class Lanes:
         if period := self._policy.debounce:
             stored = min(stored, now)  # the bridge has another clock
             lane.quiet_at = 0 if type is EventType.DELETED else stored + period
-            lane.overdue_at = min(lane.overdue_at, stored + LONGEST_DEBOUNCE * period)
+            if type is EventType.MODIFIED:  # the others are not held, so they start no wait
+                lane.overdue_at = min(lane.overdue_at, stored + LONGEST_DEBOUNCE * period)
 
     def _place(self, lane: Lane, now: float) -> None:
         """Put a lane that could send where it has to wait."""
