@@ -109,6 +109,15 @@ def test_a_debounce_waits_for_quiet_but_not_for_ever():
     assert next_send(lanes, 150).seq == seq
 
 
+def test_old_events_that_were_never_held_do_not_cut_a_debounce_short():
+    lanes = lanes_with(DELETED, ADDED, latest_only=True, debounce=5)
+    lanes.admit("a", Item(3, MODIFIED), 200, 200)
+    for _ in range(2):
+        lanes.finish(next_send(lanes, 200))
+    assert next_send(lanes, 204) is None
+    assert next_send(lanes, 205).seq == 3
+
+
 def test_a_retry_that_is_due_does_not_take_a_newer_event_early():
     lanes = lanes_with(MODIFIED, latest_only=True, debounce=5)
     lanes.retry(next_send(lanes, 105), UNAVAILABLE, 105)
