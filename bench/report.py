@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bench.results import BenchError, Result
+from bench.results import BenchError, Result, Rows
 
 BEGIN = "<!-- results: `python -m bench --publish` writes from here -->"
 END = "<!-- results: to here -->"
@@ -36,13 +36,28 @@ def publish(page: Path, results: Mapping[str, Result], order: Sequence[str]) -> 
 
 
 def _section(name: str, result: Result) -> str:
-    columns = list(dict.fromkeys(column for row in result.rows.values() for column in row))
-    figures = [
-        [label, *(_cell(row.get(column, [])) for column in columns)]
-        for label, row in result.rows.items()
+    tables = [_figures(rows) for rows in _group(result.rows)]
+    return "\n\n".join([f"### {result.title}", *tables, f"`{name}`: {result.conditions}"])
+
+
+def _group(rows: Rows) -> list[Rows]:
+    """A row that shares no column with the one before it begins a new table."""
+    groups: list[Rows] = []
+    columns_before: set[str] = set()
+    for label, row in rows.items():
+        if columns_before.isdisjoint(row):
+            groups.append({})
+        groups[-1][label] = row
+        columns_before = set(row)
+    return groups
+
+
+def _figures(rows: Rows) -> str:
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    cells = [
+        [label, *(_cell(row.get(column, [])) for column in columns)] for label, row in rows.items()
     ]
-    table = _table(["", *columns], figures)
-    return f"### {result.title}\n\n{table}\n\n`{name}`: {result.conditions}"
+    return _table(["", *columns], cells)
 
 
 def _verdicts(result: Result) -> str:

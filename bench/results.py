@@ -10,6 +10,8 @@ import msgspec
 from msgspec import Struct
 
 Relation: TypeAlias = Literal["at least", "at most", "under", "exactly"]
+# By row and column, one value for each run.
+Rows: TypeAlias = dict[str, dict[str, list[float]]]
 
 RELATIONS = {
     "at least": operator.ge,
@@ -43,8 +45,7 @@ class Target(Struct):
 
 class Result(Struct):
     title: str
-    # By row and column, one value for each run.
-    rows: dict[str, dict[str, list[float]]] = {}
+    rows: Rows = {}
     targets: list[Target] = []
     scale: float = 1
     conditions: str = ""  # when, on what, and how often
