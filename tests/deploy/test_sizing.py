@@ -34,11 +34,12 @@ def limits_of(objects):
         "NATS' `max_file_store`": int(re.search(r"max_file_store: (\d+)", config)[1]),
         "The bridge's `--store-bytes`": store_bytes(objects),
         f"The alert `{alert['alert']}`": int(whole) * float(share),
-        KEPT: volume / int(re.search(r"each volume (\d+) times", PAGE)[1]),
+        KEPT: volume / 2,
     }
 
 
 async def test_the_table_has_the_charts_defaults():
+    assert "each volume twice as large" in PAGE
     defaults = {name: default for name, (_, default) in LIMITS.items()}
     assert limits_of(await render(MONITORING)) == defaults
 
