@@ -153,7 +153,10 @@ def _endpoint(path: Path | None, spec: Spec, namespace: str) -> Endpoint | None:
     name = spec.target.endpoint if spec.target else ""
     if path is None:
         if name:
-            terminal.note(f"If endpoint {name} has a body of its own, --endpoints shows it.")
+            terminal.note(
+                f"Showing the default body. If the endpoint {name} defines its own, "
+                "pass --endpoints FILE."
+            )
         return None
     if not name:
         raise OperationError("the trigger's target is no endpoint: leave out --endpoints")

@@ -1,15 +1,13 @@
 """Reads triggers and objects from files, as people save them."""
 
 import difflib
-import json
 from typing import Any, BinaryIO
-
-import yaml
 
 from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.operations.errors import OperationError
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.kinds import KINDS
+from kubecourier.trial.parsing import parse
 
 _FISSION_SPEC: dict[str, Any] = {
     "properties": {"namespace": {}, "type": {}, "labelselector": {}, "functionref": {}}
@@ -18,19 +16,8 @@ _FISSION_SPEC: dict[str, Any] = {
 
 def documents(file: BinaryIO) -> list[dict[str, Any]]:
     """Return the documents of a YAML, JSON or JSON lines file. A List gives its items."""
-    data = file.read()
-    try:
-        loaded = [json.loads(line) for line in data.splitlines() if line.strip()]
-    except ValueError:
-        try:
-            loaded = list(yaml.safe_load_all(data))
-        except (yaml.YAMLError, ValueError) as error:
-            # The parser's own message quotes the line, which may hold a secret.
-            mark = getattr(error, "problem_mark", None)
-            where = f" at line {mark.line + 1}" if mark else ""
-            raise OperationError(f"{file.name} is neither YAML nor JSON{where}: mend it") from None
     found = []
-    for document in loaded:
+    for document in parse(file):
         if isinstance(document, dict) and isinstance(document.get("items"), list):
             found += document["items"]
         elif document is not None:

@@ -51,9 +51,11 @@ async def play(documents: list[Object], recorder: MemoryRecorder, reporter: Repo
         for _, each in changes
         if each["kind"] == "Namespace" and _has_labels(each, scope.namespace_labels)
     }
+    if not any(_is_resource(each, scope) for _, each in changes):
+        held = ", ".join(sorted({_resource_of(each) for _, each in changes}))
+        cure = f"it holds {held}. Correct spec.resource or spec.group, or add some"
+        raise OperationError(f"--from holds no {scope.qualified}: {cure if held else 'add some'}")
     changes = [(type, each) for type, each in changes if _is_resource(each, scope)]
-    if not changes:
-        raise OperationError(f"--from holds no {scope.qualified}: add some, or check spec.resource")
     first = changes[0][1]
     diff = recorder.new_diff(Resource(first["apiVersion"], scope.resource, first["kind"], True))
     selected = namespaces if scope.namespace_labels else None
@@ -114,6 +116,19 @@ def _is_resource(found: Object, scope: Scope) -> bool:
         (kind, f"{kind}es") if kind.endswith("s") else (f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
     )
     return found["apiVersion"].rpartition("/")[0] == scope.group and scope.resource in plurals
+
+
+def _resource_of(found: Object) -> str:
+    """Return the likeliest of the plurals that `_is_resource` accepts, with its group."""
+    kind = found["kind"].lower()
+    if kind.endswith(("ss", "us", "x", "ch", "sh")):
+        plural = f"{kind}es"
+    elif re.search("[^aeiou]y$", kind):
+        plural = f"{kind[:-1]}ies"
+    else:
+        plural = kind if kind.endswith("s") else f"{kind}s"
+    group = found["apiVersion"].rpartition("/")[0]
+    return f"{plural} (group {group})" if group else plural
 
 
 def _excluded_by(found: Object, scope: Scope, namespaces: set[str]) -> str | None:

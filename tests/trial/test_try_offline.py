@@ -92,3 +92,46 @@ async def test_handwritten_files_get_what_production_does_or_a_refusal(trigger, 
     mistyped = "{kind: KubernetesWatchTrigger, metadata: {name: t}, spec: {labelselectr: {}}}"
     (file := tmp_path / "fission.yaml").write_text(mistyped)
     assert "spec.labelselector?" in await cli.error("try", "-f", file, "--from", objects)
+
+
+CONFIGMAP = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (CONFIGMAP + "data:\n\tpw: hunter2\n", "at line 5: it has a tab; use spaces"),
+        (CONFIGMAP + "data: *hunter2\n", "at line 4: a value that starts with *"),
+        (CONFIGMAP + "data: 'hunter2\n", "begins at line 4): a quote is not closed"),
+        (CONFIGMAP * 2, "repeats a key at line 4: remove one of the two, or put a line with ---"),
+        (CONFIGMAP + "data: {hunter2: a, hunter2: b}\n", "repeats a key at line 4"),
+        ('{}\n\n{"hunter2": 1, "hunter2": 2}\n', "repeats a key at line 3"),
+    ],
+    ids=["tab", "alias", "quote", "no separator", "nested key", "JSON key"],
+)
+async def test_a_broken_file_gets_its_line_and_cause_but_no_quote(
+    trigger, tmp_path, text, expected
+):
+    (objects := tmp_path / "objects.yaml").write_text(text)
+    error = await cli.error(*trigger("{resource: configmaps}"), "--from", objects)
+    assert expected in error
+    assert "hunter2" not in error
+
+
+async def test_a_key_may_override_a_merged_one(trigger, tmp_path):
+    (objects := tmp_path / "objects.yaml").write_text(CONFIGMAP + "data: {<<: {a: x}, a: z}\n")
+    [line] = await cli.lines(*trigger("{resource: configmaps}"), "--from", objects)
+    assert json.loads(line["body"])["data"] == {"a": "z"}
+
+
+async def test_a_wrong_resource_gets_those_that_the_file_holds(trigger, tmp_path):
+    policy = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}}"
+    (objects := tmp_path / "objects.yaml").write_text(f"{CONFIGMAP}---\n{policy}")
+    error = await cli.error(*trigger("{resource: configmap}"), "--from", objects)
+    assert "it holds configmaps, networkpolicies (group networking.k8s.io)" in error
+
+
+async def test_without_the_endpoints_file_the_body_is_said_to_be_the_default(trigger):
+    words = trigger("{resource: pods, target: {endpoint: hook}}")
+    result = await cli(*words, "--from", OBJECTS)
+    assert "default body. If the endpoint hook defines its own, pass --endpoints" in result.stderr
