@@ -14,7 +14,7 @@ NO_DOCKER = "It needs Docker. The sandbox's API server and local processes stand
 NOT_RUN = {
     "python3 -m venv .venv": INSTALLED,
     "source .venv/bin/activate": INSTALLED,
-    "pip install --constraint constraints.txt .": INSTALLED,
+    "pip install --constraint constraints.txt --editable .": INSTALLED,
     "mkdir tutorial": FOLDER,
     "cd tutorial": FOLDER,
     "kind create cluster --name tutorial": NO_DOCKER,
