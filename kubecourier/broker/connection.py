@@ -33,6 +33,8 @@ HEADER_ROOM = 4096
 STRAGGLERS = 1.0
 
 Listener: TypeAlias = Callable[[Message | None], None]  # None: the connection is lost
+# nats-py can write to a socket that has just closed, and then passes on the event loop's error.
+_CLIENT_ERRORS = (nats.errors.Error, OSError, RuntimeError)
 
 
 class Connection:
@@ -151,7 +153,7 @@ class Connection:
             await self._client.publish(subject, data, reply, headers)
         except nats.errors.MaxPayloadError:
             raise self.error("has too small a max_payload: leave it at 1MB or more") from None
-        except nats.errors.Error:
+        except _CLIENT_ERRORS:
             raise self.error() from None
 
     async def request(
@@ -193,11 +195,11 @@ class Connection:
     async def subscribe(self, subject: str, receiver: Receiver) -> Subscription:
         try:
             return await self._client.receive(subject, receiver)
-        except nats.errors.Error:
+        except _CLIENT_ERRORS:
             raise self.error() from None
 
     async def unsubscribe(self, subscription: Subscription) -> None:
-        with suppress(nats.errors.Error):
+        with suppress(*_CLIENT_ERRORS):
             await self._client.stop_receiving(subscription)
 
     async def wait_until_lost(self) -> None:
@@ -209,7 +211,7 @@ class Connection:
             except TimeoutError:
                 try:
                     await self._client.flush(int(REQUEST_TIMEOUT))
-                except (nats.errors.Error, OSError, RuntimeError):
+                except _CLIENT_ERRORS:
                     return
                 finally:
                     await self._heed_cancellation()

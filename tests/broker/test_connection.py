@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+import uvloop
 
 from kubecourier.broker import connection
 from kubecourier.broker.client import Broker
@@ -22,6 +23,23 @@ async def test_a_refused_connection_is_named_without_its_password(connect, nats)
             await connect(proxy.url.replace("//", "//me:hunter2@"))
         assert "hunter2" not in str(raised.value)
         await Log.ensure(await connect(f"{proxy.url},{nats.url}"), TRIGGER, 1)
+
+
+async def test_a_write_to_a_socket_that_has_just_closed_is_a_lost_connection(nats):
+    async def write_after_the_close():
+        async with Broker.connect(NatsOptions(url=nats.url)) as broker:
+            lost, client = broker.connection, broker.connection._client
+            # This is the moment after nats-py's own write has failed, and before it has said so.
+            client._flusher_task.cancel()
+            await asyncio.wait([client._flusher_task])
+            client._transport._io_writer.transport.abort()
+            with pytest.raises(BrokerError):
+                await lost.publish("subject", b"")
+            with pytest.raises(BrokerError):
+                await lost.subscribe("subject", print)
+
+    # Only uvloop, on which the services run, raises an error at such a write.
+    await asyncio.to_thread(uvloop.run, write_after_the_close())
 
 
 async def test_wrong_credentials_are_named(connect):
