@@ -210,7 +210,8 @@ class Lane:
             # A relay that takes over may not know that its predecessor's last request succeeded.
             if earlier.first.sender == sent.first.sender:
                 first_waiting = before.write + 1
-            since = self.writes[first_waiting or before.write].began
+            # One write can stand for two events, when a list finds an object made anew.
+            since = self.writes[min(first_waiting or before.write, due.write)].began
             first_waiting, arrived = before.write + 1, sent.first.arrived
             if due.event.type != MODIFIED or arrived - self.writes[due.write].began >= quiet:
                 continue
