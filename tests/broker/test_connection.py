@@ -38,7 +38,7 @@ async def test_a_write_to_a_socket_that_has_just_closed_is_a_lost_connection(nat
             with pytest.raises(BrokerError):
                 await lost.subscribe("subject", print)
 
-    # Only uvloop, on which the services run, raises an error at such a write.
+    # The services run on uvloop, whose errors differ from those of asyncio's own loop.
     await asyncio.to_thread(uvloop.run, write_after_the_close())
 
 
