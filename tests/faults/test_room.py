@@ -71,6 +71,9 @@ async def test_deleted_triggers_give_way_oldest_first(small_store, objects, node
 
 @on_one_node_and_three
 async def test_a_flood_pauses_only_its_own_trigger(small_store, start_service, objects, nodes):
+    async def history_has_given_way():
+        return (await (await flooded.log()).state()).bytes > STORE / 2
+
     async with small_store(nodes) as courier:
         other = await start_service(courier.new_bridge("--replica-name", "other"))
         healthy = await courier.watch(objects, "healthy")
@@ -79,7 +82,9 @@ async def test_a_flood_pauses_only_its_own_trigger(small_store, start_service, o
         await objects.edit("large", times=100)
         assert "--store-bytes" in (await flooded.shows("BacklogFull"))["message"]
         await healthy.got_everything()
-        assert (await (await flooded.log()).state()).bytes > STORE / 2  # history went first
+        # It can also pause for a moment before the other bridge has given up its history.
+        await eventually(history_has_given_way)
+        await flooded.shows("BacklogFull")
         for line in (courier.bridge.log_text() + other.log_text()).splitlines():
             assert "no room" not in line
             assert not ("BacklogFull" in line and "healthy" in line)
