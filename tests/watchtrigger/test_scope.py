@@ -244,5 +244,6 @@ async def test_a_costly_when_is_cut_off_while_another_trigger_goes_on(courier, k
     await asyncio.gather(*(kube.create(config_map(namespace, f"c{n}")) for n in range(100)))
     await courier.calls(cheap, 100)
     # It has not had to wait for the costly one's evaluations of the same objects.
-    assert 0 < await when_errors(courier, costly) < 50
+    assert await when_errors(courier, costly) < 50
+    await eventually(lambda: when_errors(courier, costly))  # the first may still be under way
     assert courier.router.received(path=path_of(costly)) == []
