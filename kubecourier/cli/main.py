@@ -6,6 +6,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from kubecourier import __version__
+from kubecourier.cli.interrupts import exit_on_ctrl_c
 
 # Each is the `command` of the module of that name.
 COMMANDS = {
@@ -80,4 +81,8 @@ def cli() -> None:
 
 
 def main() -> None:
-    cli(prog_name="kubecourier")
+    exit_on_ctrl_c()
+    try:
+        cli(prog_name="kubecourier")
+    finally:
+        exit_on_ctrl_c()  # an event loop that handled signals has put Python's own handler back

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import os
-import signal
 import stat
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,7 +13,7 @@ import click
 
 from kubecourier.broker.client import Broker
 from kubecourier.broker.options import NatsOptions
-from kubecourier.cli import options, terminal
+from kubecourier.cli import interrupts, options, terminal
 from kubecourier.cli.arguments import Place, place_options
 from kubecourier.operations.errors import OperationError
 from kubecourier.operations.store import Store
@@ -27,19 +26,34 @@ AsyncCommand: TypeAlias = Callable[..., Awaitable[None]]
 def run(work: Coroutine[Any, Any, None]) -> None:
     sys.setrecursionlimit(RECURSION_LIMIT)
     try:
-        asyncio.run(work)
+        asyncio.run(_until_ctrl_c(work))
     except BaseException as raised:
         error: BaseException = raised
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, OperationError | TriggerError):
             raise click.ClickException(terminal.safe(error)) from None
-        if isinstance(error, KeyboardInterrupt):
-            sys.exit(128 + signal.SIGINT)
         if not isinstance(error, BrokenPipeError):
             raise
         # The reader has all that it wants. Python would try to flush once more on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+async def _until_ctrl_c(work: Coroutine[Any, Any, None]) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    interrupted = False
+
+    def stop() -> None:
+        nonlocal interrupted
+        interrupted = True
+        loop.call_soon_threadsafe(task.cancel)
+
+    with interrupts.on_first_ctrl_c(stop):
+        await asyncio.wait([task])
+    if not (interrupted and task.cancelled()):
+        task.result()
+    if interrupted:
+        raise click.exceptions.Exit(interrupts.EXIT_STATUS)
 
 
 async def until_unread(work: Coroutine[Any, Any, None]) -> None:

@@ -34,7 +34,8 @@ def test_help_imports_nothing_heavy():
     assert "replay" in done.stdout
     imported = set(done.stderr.split())
     ours = {name for name in imported if name.startswith("kubecourier")}
-    assert ours == {"kubecourier", "kubecourier.cli", "kubecourier.cli.main"}
+    light = {"kubecourier", "kubecourier.cli", "kubecourier.cli.interrupts", "kubecourier.cli.main"}
+    assert ours == light
     packages = {name.partition(".")[0] for name in imported}
     assert packages - sys.stdlib_module_names == {"click", "kubecourier"}
     assert "asyncio" not in packages
