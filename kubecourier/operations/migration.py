@@ -111,7 +111,7 @@ class Checker:
         own, defaults = await self._functions_in(namespace), await self._functions_in("default")
         if own is None or defaults is None:
             where = namespace if own is None else "default"
-            message = f"cannot list functions in {where}, to find missing and captured ones"
+            message = f"cannot list functions in {where}, to check that events reach the right one"
             yield Note("unchecked", "Functions", message)
         for name in [name for name, weight in function.weights if weight] or [function.name]:
             if own is not None and name not in own:
@@ -121,8 +121,8 @@ class Checker:
             yield Note(
                 "problem",
                 "CapturedPath",
-                f"the function default/{namespace} captures the router's paths under "
-                f"/fission-function/{namespace}/, and may get this trigger's events: rename it",
+                f"the function default/{namespace} has the same name as this trigger's namespace, "
+                "so Fission may send it this trigger's events by mistake: rename that function",
             )
 
     async def _changes(self, spec: Spec, path: str) -> AsyncIterator[Note]:

@@ -76,7 +76,7 @@ async def test_it_fails_on_what_will_stop_events(admin, kube, namespace, functio
         "typo": {"UnknownResource"},
         "twin": {"NameConflict", "CapturedPath"},
     }
-    assert f"default/{namespace}" in found["lost"]["CapturedPath"]
+    assert f"default/{namespace} has the same name as" in found["lost"]["CapturedPath"]
 
 
 async def test_it_names_each_right_that_the_bridge_lacks(admin, kube, namespace, functions, kind):
