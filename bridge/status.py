@@ -114,9 +114,12 @@ class Status:
             self.subscribed_since = self.subscribed_since or now
         if now - self._warned > WARNING_LIFE:
             self._warnings = {}
-        self._verdict = Verdict(
-            self.trigger.generation, problem, ". Also, ".join(self._warnings.values())
-        )
+        warnings = list(self._warnings.values())
+        target = self.claimed.target if self.claimed else None
+        # Only the relay knows whether an endpoint's body reads the message.
+        if target and target.function and target.unused_message:
+            warnings.append(target.unused_message)
+        self._verdict = Verdict(self.trigger.generation, problem, ". Also, ".join(warnings))
         if self._verdict == before:
             return
         name, earlier = str(self.ref), before and before.problem

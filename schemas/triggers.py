@@ -85,6 +85,16 @@ class Target(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def __str__(self) -> str:
         return f"function {self.function}" if self.function else f"endpoint {self.endpoint}"
 
+    @property
+    def unused_message(self) -> str | None:
+        """A warning if the format leaves `message` out. An endpoint's body can still read it."""
+        if not self.message or self.format == "chat":
+            return None
+        return (
+            f"spec.target.message has no effect with format: {self.format}. "
+            "Set format: chat, or remove the message"
+        )
+
 
 class Cooldown(Struct, frozen=True, omit_defaults=True):
     seconds: float

@@ -274,8 +274,8 @@ def _target(target: _Target) -> Target:
             "spec.target needs either function or endpoint: set one of them, "
             "or leave target out to only store events"
         )
-    # With an explicit format other than chat, a message is simply unused. With no format at all,
-    # the author most likely forgot `format: chat`, so say so.
+    # With an explicit format other than chat, a message only gets a warning. With no format at
+    # all, the author most likely forgot `format: chat`, so say so.
     if target.message and target.format is None:
         raise InvalidSpec("spec.target.message is the text of a chat message: set format: chat")
     format = "object" if target.format is None else target.format

@@ -19,7 +19,7 @@ from kubecourier.relay.targets.endpoint import Endpoint
 from kubecourier.relay.targets.endpoints import Endpoints, EndpointsError
 from kubecourier.relay.targets.http import Client
 from kubecourier.schemas.kinds import KINDS
-from kubecourier.schemas.triggers import Delivery, Manifest, Ref, Spec
+from kubecourier.schemas.triggers import Delivery, Manifest, Ref, Spec, Target
 from kubecourier.schemas.units import count
 from kubecourier.trial import files, live, offline
 from kubecourier.trial.recorder import MemoryRecorder
@@ -130,9 +130,13 @@ async def _try(
         terminal.warn("the trigger is suspended, so the relay would hold these requests back")
     if spec.target is None:
         terminal.warn("the trigger has no target, so the relay would send none of these requests")
+    elif warning := _unused_message(spec.target, endpoint):
+        terminal.warn(warning)
     show = _print_json if output == "json" else _print_text
     async with Client.open() as client:
-        reporter = Reporter(ref.namespace, spec, endpoint, client, forward_to, show, terminal.note)
+        reporter = Reporter(
+            ref.namespace, spec, endpoint, client, forward_to, show, terminal.note, terminal.warn
+        )
         recorder = MemoryRecorder(ref, spec, reporter, cluster_name)
         if objects:
             await offline.play(files.documents(objects), recorder, reporter)
@@ -142,9 +146,7 @@ async def _try(
                 source = await Scopes(api, [ref.namespace]).resolve(ref, spec.scope)
                 if source.namespace != ref.namespace:
                     terminal.note(f"The bridge will need --trusted-namespace {ref.namespace}.")
-                await until_unread(
-                    live.watch(source, recorder, terminal.warn, follow=not no_follow)
-                )
+                await until_unread(live.watch(source, recorder, reporter, follow=not no_follow))
     if reporter.failures:
         raise OperationError(f"{count(reporter.failures, 'request')} failed: see above")
 
@@ -168,6 +170,20 @@ def _endpoint(path: Path | None, spec: Spec, namespace: str) -> Endpoint | None:
     if endpoint := endpoints.get(name, namespace):
         return endpoint
     raise OperationError(f"{path} grants no endpoint {name} to namespace {namespace}: add it")
+
+
+def _unused_message(target: Target, endpoint: Endpoint | None) -> str | None:
+    """Return a warning if no request would hold the trigger's message."""
+    if target.message and endpoint and endpoint.body:
+        if "text" in endpoint.body:
+            return None
+        return (
+            f"spec.target.message has no effect, because the body of the endpoint {target.endpoint}"
+            " does not read text. Use text in that body, or remove the message"
+        )
+    if target.unused_message and target.endpoint and not endpoint:
+        return f"unless the endpoint has its own body that reads text, {target.unused_message}"
+    return target.unused_message
 
 
 def _print_json(outcome: Outcome) -> None:

@@ -1,7 +1,5 @@
 """Feeds a trial from the API server, through the bridge's reflector and loop. It only reads."""
 
-from collections.abc import Callable
-
 from kubecourier.bridge.feed import Feed, Reading
 from kubecourier.bridge.namespaces import Selection
 from kubecourier.kube.follower import Follower
@@ -10,12 +8,13 @@ from kubecourier.kube.reflectors import Reflectors
 from kubecourier.kube.source import Source
 from kubecourier.service.tasks import alongside
 from kubecourier.trial.recorder import MemoryRecorder
+from kubecourier.trial.reporter import Reporter
 
 WATCH_SECONDS = 60.0
 
 
 async def watch(
-    source: Source, recorder: MemoryRecorder, warn: Callable[[str], None], *, follow: bool
+    source: Source, recorder: MemoryRecorder, reporter: Reporter, *, follow: bool
 ) -> None:
     """Without `follow`, return after the first list."""
     diff = recorder.new_diff(source.resource)
@@ -31,7 +30,8 @@ async def watch(
         if labels := recorder.spec.scope.namespace_labels:
             selection = Selection(source, labels, recorder, diff)
             loops.append(selection.follow(reflectors, wake))
-        feed = _TrialFeed(Reading(recorder.spec, source, diff, selection), recorder, warn)
+        reading = Reading(recorder.spec, source, diff, selection)
+        feed = _TrialFeed(reading, recorder, reporter, follow=follow)
         async with alongside(*loops):
             if selection:
                 await selection.known()
@@ -45,16 +45,29 @@ class _TrialFeed(Feed):
     """Gives up if the first list fails. After that it only warns, and keeps trying."""
 
     def __init__(
-        self, reading: Reading, recorder: MemoryRecorder, warn: Callable[[str], None]
+        self, reading: Reading, recorder: MemoryRecorder, reporter: Reporter, *, follow: bool
     ) -> None:
         super().__init__(reading, recorder)
-        self._show_warning = warn
+        self._reporter = reporter
+        self._follow = follow
+        self._listed = False
 
     def _report(self, observation: Observation) -> None:
         if isinstance(observation, Failed):
             if not self._index.settled:
                 raise observation.error
             self._warn(str(observation.error))
+        if self._index.settled:
+            if not self._listed and not self._index.objects:
+                self._say_that_nothing_matches()
+            self._listed = True
+            self._reporter.warn_of_missing_paths()
+
+    def _say_that_nothing_matches(self) -> None:
+        resource, namespace = self._reading.spec.scope.qualified, self._reading.source.namespace
+        where = f" in the namespace {namespace}" if namespace else ""
+        waiting = " Waiting for changes: press Ctrl-C to stop." if self._follow else ""
+        self._reporter.note(f"No {resource}{where} match the trigger at the moment.{waiting}")
 
     def _warn(self, warning: str) -> None:
-        self._show_warning(warning)
+        self._reporter.warn(warning)

@@ -79,6 +79,7 @@ async def play(documents: list[Object], recorder: MemoryRecorder, reporter: Repo
     if not index.settled:
         await recorder.record(diff, diff.end_list("1", {}))
     await _run_out_timers(recorder, diff, reporter.note)
+    reporter.warn_of_missing_paths()
 
 
 async def _run_out_timers(

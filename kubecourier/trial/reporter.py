@@ -21,6 +21,7 @@ from kubecourier.schemas.events import Event
 from kubecourier.schemas.triggers import Spec, Target
 from kubecourier.schemas.units import format_duration
 from kubecourier.trial.explain import fields_read
+from kubecourier.trial.missing import MissingPaths
 
 HIDDEN = "(hidden)"
 DEFAULT_TIMEOUT = 60.0
@@ -46,14 +47,22 @@ class Reporter:
     forward_to: URL | None
     show: Callable[[Outcome], None]
     note: Callable[[str], None]
-    failures: int = 0  # requests that could not be made, or that the handler did not accept
+    warn: Callable[[str], None]
+    failures: int = 0  # requests that could not be made, or that the receiver did not accept
 
     def __post_init__(self) -> None:
         self._renderer = Renderer(self.namespace, self.spec.target or Target())
         self._secret = self.spec.scope.qualified == "secrets"
+        self._missing_paths = MissingPaths(self.spec.filter.on_change)
+
+    def warn_of_missing_paths(self) -> None:
+        """Call this once all objects at hand are judged, since any of them may have the field."""
+        for warning in self._missing_paths.take_warnings():
+            self.warn(warning)
 
     def judged(self, candidate: Candidate, seen_as: str, reply: Reply | None) -> None:
         """Show a change that was dropped, a timer that runs, and any warning."""
+        self._missing_paths.look_in(candidate.body)
         notes = list(candidate.warnings)
         if candidate.question and reply and reply.value is not True:
             if not reply.error:
@@ -114,13 +123,14 @@ class Reporter:
         if self.endpoint:
             headers |= self.endpoint.signature(request.delivery_id, request.body)
         timeout = self.spec.delivery.timeout or DEFAULT_TIMEOUT
+        receiver = "function" if self.spec.target and self.spec.target.function else "webhook"
         try:
             status, _, _ = await self.client.post(
                 http.route(url, {}), headers, request.body, timeout, math.inf
             )
         except (http.NoConnection, http.Broken, TimeoutError) as error:
             self.failures += 1
-            return f"the handler did not answer ({str(error) or 'timeout'}): check that it runs"
+            return f"the {receiver} did not answer ({str(error) or 'timeout'}): check that it runs"
         if not 200 <= status < 300:
             self.failures += 1
-        return f"the handler answered {status}"
+        return f"the {receiver} answered {status}"

@@ -1,12 +1,17 @@
 """`kubecourier try` on a real API server."""
 
+import asyncio
 import json
+import os
+import signal
+from contextlib import suppress
 
 from kubecourier.sandbox.router import Router
 from tests.harness.calls import events
 from tests.harness.cli import Cli
 from tests.harness.manifests import grant, watch_trigger
 from tests.harness.objects import RESOURCE
+from tests.support import condition
 
 OWN_HEADERS = (
     "Host",
@@ -32,13 +37,13 @@ async def test_with_read_rights_it_sends_what_the_relay_sends(
     (file := tmp_path / "trigger.json").write_text(json.dumps(trigger.manifest, indent=2))
     cli = Cli(KUBECONFIG=control_plane.kubeconfig_for("bob"))
     async with (
-        Router(secret="") as handler,
-        cli.process("try", "-f", file, "--forward-to", handler.url),
+        Router(secret="") as receiver,
+        cli.process("try", "-f", file, "--forward-to", receiver.url),
     ):
-        await handler.wait_for(1, timeout=60)
+        await receiver.wait_for(1, timeout=60)
         await objects.edit("a")
         await objects.delete("a")
-        tried = await handler.wait_for(3, timeout=60)
+        tried = await receiver.wait_for(3, timeout=60)
     relayed = await trigger.called("a", count=3)
     assert events(tried) == events(relayed)
     assert list(map(comparable, tried)) == list(map(comparable, relayed))
@@ -90,3 +95,34 @@ async def test_a_timer_waits_while_its_object_cannot_be_looked_up(objects, contr
         await grant(kube, namespace, reader, ("", RESOURCE, "list watch"))
         line = json.loads(await process.stdout.readline())
         assert (line["type"], line["droppedBy"]) == ("ADDED", None)
+
+
+async def test_it_says_that_it_waits_and_ends_quietly_on_repeated_ctrl_c(
+    objects, control_plane, tmp_path
+):
+    manifest = watch_trigger(objects.namespace, "t", resource=RESOURCE, onChange=["dta"])
+    (file := tmp_path / "trigger.json").write_text(json.dumps(manifest))
+    cli = Cli(KUBECONFIG=control_plane.kubeconfig)
+    nothing = f"No {RESOURCE} in the namespace {objects.namespace} match the trigger at the moment."
+    assert (await cli("try", "-f", file, "--no-follow")).stderr.endswith(f"{nothing}\n")
+    async with cli.process("try", "-f", file) as process:
+        await process.stderr.readuntil(f"{nothing} Waiting for changes".encode())
+        await objects.create("a")
+        await process.stderr.readuntil(b"spec.onChange has 'dta', but no object so far has")
+        await process.stderr.readline()
+        while process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGINT)  # send_signal could reap it before asyncio does
+            await asyncio.sleep(0.001)
+        assert await process.stderr.read() == b""
+    assert process.returncode in (130, -signal.SIGINT)  # a shell shows both as 130
+    assert "match the trigger" not in (await cli("try", "-f", file, "--no-follow")).stderr
+
+
+async def test_try_and_the_status_both_warn_of_an_unused_message(courier, objects, control_plane):
+    target = {"function": {"name": "watch"}, "format": "change", "message": "'hello'"}
+    trigger = await courier.add(watch_trigger(objects.namespace, "t", target=target))
+    warning = "spec.target.message has no effect with format: change"
+    assert warning in (await condition(objects.kube, trigger))["message"]
+    cli = Cli(KUBECONFIG=control_plane.kubeconfig)
+    assert warning in (await cli("try", f"{objects.namespace}/t", "--no-follow")).stderr

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from kubecourier.sandbox.router import Router
 from tests.harness.cli import Cli
 
 OBJECTS = Path(__file__).with_name("objects.yaml")
@@ -135,3 +136,42 @@ async def test_without_the_endpoints_file_the_body_is_said_to_be_the_default(tri
     words = trigger("{resource: pods, target: {endpoint: hook}}")
     result = await cli(*words, "--from", OBJECTS)
     assert "default body. If the endpoint hook defines its own, pass --endpoints" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("format", "body", "warning"),
+    [
+        ("chat", None, None),
+        ("object", None, "has no effect with format: object"),
+        ("object", "{'summary': text}", None),
+        ("chat", "{'summary': type}", "the body of the endpoint hook does not read text"),
+    ],
+)
+async def test_a_message_gets_a_warning_unless_it_is_sent(trigger, tmp_path, format, body, warning):
+    hook = {"url": "http://127.0.0.1/", "namespaces": ["shop"]} | ({"body": body} if body else {})
+    (endpoints := tmp_path / "endpoints.yaml").write_text(yaml.dump({"endpoints": {"hook": hook}}))
+    target = {"endpoint": "hook", "format": format, "message": "'hello'"}
+    words = trigger(json.dumps({"resource": "pods", "target": target}))
+    result = await cli(*words, "--from", OBJECTS, "--endpoints", endpoints)
+    assert ("hello" in result.stdout) == ("Warning" not in result.stderr) == (warning is None)
+    assert warning is None or warning in result.stderr
+    unsure = "unless the endpoint has its own body" in (await cli(*words, "--from", OBJECTS)).stderr
+    assert unsure == (format != "chat")
+
+
+async def test_only_an_on_change_path_that_no_object_has_gets_a_warning(trigger, tmp_path):
+    (objects := tmp_path / "objects.yaml").write_text(f"{CONFIGMAP}---\n{CONFIGMAP}data: {{a: x}}")
+    words = trigger("{resource: configmaps, onChange: [data.a, dta.a]}")
+    result = await cli(*words, "--from", objects)
+    [warning] = [line for line in result.stderr.splitlines() if "spec.onChange" in line]
+    assert "'dta.a', but no object so far has that field" in warning
+
+
+@pytest.mark.parametrize(
+    ("target", "word"), [("function: {name: f}", "function"), ("endpoint: hook", "webhook")]
+)
+async def test_the_answer_is_that_of_a_function_or_a_webhook(trigger, target, word):
+    words = trigger(f"{{resource: pods, target: {{{target}}}}}")
+    async with Router(secret="") as receiver:
+        shown = await cli.out(*words, "--from", OBJECTS, "--forward-to", receiver.url)
+    assert f"the {word} answered 200" in shown
