@@ -25,15 +25,15 @@ async def test_two_bridges_without_nats_still_say_why(
         samples = [s for page in pages for s in page.samples if s.name.endswith("trigger_ready")]
         return {(sample.labels["trigger"], sample.value) for sample in samples}
 
-    assert await gauges() == {(trigger.name, 0) for trigger in (*old, *new)}
+    async def all_gauges_are(value):
+        assert await gauges() == {(trigger.name, value) for trigger in (*old, *new)}
+        return True
+
+    await eventually(lambda: all_gauges_are(0))
     await own_nats.start()
     await objects.create("a")
     await new[0].got_everything(repeats=True)
-
-    async def all_ready():
-        return await gauges() == {(trigger.name, 1) for trigger in (*old, *new)}
-
-    await eventually(all_ready)
+    await eventually(lambda: all_gauges_are(1))
 
 
 async def test_a_role_for_one_named_object_is_enough(own_courier, control_plane, kube, namespace):

@@ -87,7 +87,11 @@ async def test_everything_works_for_a_user_with_only_the_documented_subjects(
         await cli("replay", name, "--since", "1h", "--yes")
         await trigger.called("refused", count=2, status=200)
         assert await cli.lines("tail", name, "--since", "1h", "--no-follow")
-        assert len((await cli.json("status"))["replicas"]) == 2
+
+        async def both_replicas_answer():  # the command waits only half a second for them
+            return len((await cli.json("status"))["replicas"]) == 2
+
+        await eventually(both_replicas_answer)
         assert "Violation" not in leaf.log_text()
 
 

@@ -126,6 +126,7 @@ async def test_they_start_before_nats_the_api_server_and_the_crds(
         paths = {request.path for request in await router.wait_for(2, timeout=60)}
         assert paths == {"/fission-function/fissions", "/fission-function/ours"}
         for service in (bridge, relay):
+            await service.wait_ready()  # a list can bring a trigger before its watch has opened
             assert await service.get("/readyz") == (200, "ok\n")
             assert "Traceback" not in service.log_text()
 

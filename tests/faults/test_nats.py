@@ -57,6 +57,8 @@ async def test_a_full_store_shows_and_loses_nothing(own_courier, objects):
     async with NatsServer(max_file_store=2 << 20) as nats:
         courier = await own_courier(nats=nats)
         trigger = await courier.watch(objects)
+        # No trim can pass this live state in a full store, so the trigger cannot heal by itself.
+        await objects.create("older")
         neighbour = Stream(courier.broker, "neighbour")
         await neighbour.ensure(b"", 1, subjects=["neighbour"])
         for _ in range(2):

@@ -4,6 +4,7 @@ import signal
 import time
 from itertools import pairwise
 
+from kubecourier.broker.members import list_members
 from kubecourier.sandbox.router import ROUTE_MISS
 from kubecourier.sandbox.web import Answer
 from tests.harness.calls import Gate, failing, step_of, types
@@ -112,6 +113,9 @@ async def test_a_frozen_relay_that_wakes_sends_nothing_old(courier, objects, sta
 
 
 async def test_sigterm_finishes_and_commits_what_is_in_flight(courier, objects):
+    async def is_stopping():  # its log says so a moment before it stops starting requests
+        return any(member.trouble == "stopping" for member in await list_members(courier.broker))
+
     trigger = await courier.watch(objects, behaviour=(gate := Gate()), concurrency="2")
     for name in "abc":
         await objects.create(name)
@@ -119,7 +123,7 @@ async def test_sigterm_finishes_and_commits_what_is_in_flight(courier, objects):
     await trigger.has_waiting(6)
     await gate.reached(2)
     courier.relay.send_signal(signal.SIGTERM)
-    await eventually(lambda: "stopping" in courier.relay.log_text())
+    await eventually(is_stopping)
     gate.open()
     assert await courier.relay.wait(30) == 0
     assert (len(trigger.calls()), await trigger.waiting()) == (2, 4)
@@ -201,7 +205,7 @@ async def test_a_hanging_and_a_failing_trigger_hold_up_no_other(courier, objects
     await gate.reached(150)
     await objects.edit(names[0])
     await sound.got_everything()
-    assert broken.calls(status=500)
+    await eventually(lambda: broken.calls(status=500))
     assert step_of(hanging.calls(names[0])[-1]) == objects.history[names[0]][0][1]
     gate.open()
     await hanging.got_everything()

@@ -110,6 +110,7 @@ async def test_a_full_store_heals_once_the_large_trigger_is_deleted(small_store,
         large = await courier.watch(objects, "large", selector=LARGE, behaviour=503)
         await objects.create("large", 100_000, **LARGE)
         await objects.edit("large", times=50)
+        await large.shows("BrokerUnavailable")  # until then the store has room for a small object
         await objects.create("meanwhile", **SMALL)
         await small.shows("BrokerUnavailable")
         assert "--store-bytes" in (await large.shows("BrokerUnavailable"))["message"]

@@ -56,7 +56,7 @@ async def test_an_undelivered_event_outlives_the_retention(courier, objects):
     await objects.create("stuck")
     await objects.edit("stuck", times=2)
     await trimmed_past(sound, (await sound.news())[-1])
-    await trimmed_past(held, held.calls("early")[0])
+    await trimmed_past(held, (await held.called("early"))[0])
     await courier.relay.stop()  # what it holds in memory must not help
     held.behave(200)
     await courier.start()
@@ -66,9 +66,10 @@ async def test_an_undelivered_event_outlives_the_retention(courier, objects):
 async def test_a_trim_makes_no_void_record_count(courier, objects):
     trigger = await courier.watch(objects)
     await objects.create("a")
-    last = (await trigger.news())[-1]
+    [last] = await trigger.called("a")
+    await courier.bridge.kill()  # at once, or it would trim the event when the retention ends
+    await trigger.has_waiting(0)
     await courier.relay.stop()
-    await courier.bridge.kill()
     log = await trigger.log()
     stale, body = await log.get(int(last.headers["X-Courier-Sequence"]))
     async with writing(log) as writer:  # and then an append of the last writer lands
