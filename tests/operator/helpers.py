@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.kube import Kube
 from kubecourier.sandbox.router import Router, function_path
-from tests.harness.manifests import TRIGGER_KINDS, watch_trigger
+from tests.harness.manifests import TRIGGER_KINDS, series_of, watch_trigger
 from tests.support import condition, eventually
 
 KINDS = list(TRIGGER_KINDS)
@@ -48,6 +48,16 @@ def id_of(request):
 
 def step_of(request):
     return int(request.json["metadata"].get("labels", {}).get("step", 0))
+
+
+async def relay_has_paused(courier, trigger):
+    """Neither the end of `pause` nor the condition shows that the relay has heard of the pause."""
+
+    async def paused():
+        metrics = await courier.relay.metrics()
+        return metrics.value("kubecourier_paused", **series_of(trigger.manifest))
+
+    await eventually(paused)
 
 
 async def loss_shown(cli, trigger, reason, **wanted):

@@ -4,7 +4,14 @@ import base64
 
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.web import Answer
-from tests.operator.helpers import ESCAPES, assert_harmless, id_of, replay_of, step_of
+from tests.operator.helpers import (
+    ESCAPES,
+    assert_harmless,
+    id_of,
+    relay_has_paused,
+    replay_of,
+    step_of,
+)
 from tests.support import condition, eventually
 
 
@@ -45,7 +52,7 @@ async def test_list_show_retry_and_drop(cli, watch, kind):
     await cli.status(trigger, deadLetters=0, state="Delivering")
 
 
-async def test_retry_leaves_what_a_delivered_event_has_superseded(cli, watch):
+async def test_retry_leaves_what_a_delivered_event_has_superseded(cli, courier, watch):
     trigger = await watch()
     answers = {("stale", 1): 200, ("held", 1): 500}
     trigger.behave(lambda request: answers.get((request.name, step_of(request)), 422))
@@ -55,6 +62,7 @@ async def test_retry_leaves_what_a_delivered_event_has_superseded(cli, watch):
     await cli.status(trigger, deadLetters=5, heldObjects=1, backlog=1)
     await cli("pause", trigger)
     await condition(trigger.kube, trigger.manifest, "Delivering", "False", "Paused")
+    await relay_has_paused(courier, trigger)
     await trigger.change("waiting", 1)
     await cli.status(trigger, backlog=2)
 
@@ -132,11 +140,12 @@ async def test_skip_finds_an_object_that_status_has_no_room_for(cli, watch):
     assert letter["key"] == f"{trigger.namespace}/{hidden}"
 
 
-async def test_skip_all_discards_what_it_counted_even_during_a_pause(cli, watch, kind):
+async def test_skip_all_discards_what_it_counted_even_during_a_pause(cli, courier, watch, kind):
     trigger = await watch(kind)
     assert "is paused" in await cli.out("pause", trigger)
     assert "already" in await cli.out("pause", trigger)
     await condition(trigger.kube, trigger.manifest, "Delivering", "False", "Paused")
+    await relay_has_paused(courier, trigger)
     await trigger.add("a", "b")
     await cli.status(trigger, backlog=2)
     assert "2 waiting events" in (await cli("skip", trigger, "--all", input="y\n")).stderr

@@ -12,7 +12,7 @@ import pytest
 from kubecourier.sandbox.router import ROUTE_MISS, function_path
 from kubecourier.sandbox.web import Answer
 from kubecourier.schemas.state import MAX_JOBS
-from tests.operator.helpers import id_of, replay_of, step_of
+from tests.operator.helpers import id_of, relay_has_paused, replay_of, step_of
 from tests.support import condition, eventually
 
 
@@ -61,6 +61,7 @@ async def test_a_bad_deploy(cli, courier, watch, kind):
 
     await cli("pause", trigger)
     await condition(trigger.kube, trigger.manifest, "Delivering", "False", "Paused")
+    await relay_has_paused(courier, trigger)
     await trigger.change("web-1", 4)
     await cli.status(trigger, state="Paused", backlog=1)
     assert len(trigger.calls()) == 10

@@ -1,6 +1,6 @@
 """A replay leaves its receiver on the truth, and reaches what a deleted trigger left."""
 
-from tests.operator.helpers import Watched, replay_of, step_of, trigger_manifest
+from tests.operator.helpers import Watched, relay_has_paused, replay_of, step_of, trigger_manifest
 from tests.operator.test_replay import Gate
 from tests.support import eventually
 
@@ -52,7 +52,7 @@ async def test_a_replay_carries_the_newest_sync_and_no_synced(cli, watch):
     assert last_of_each(trigger)["b"] == ("DELETED", 0)
 
 
-async def test_previous_reaches_what_a_deleted_trigger_left(cli, watch):
+async def test_previous_reaches_what_a_deleted_trigger_left(cli, courier, watch):
     old = await watch()
     assert "leave out --previous" in await cli.error("dead", "list", old, "--previous")
     old.behave(lambda request: 422 if request.name == "refused" else 200)
@@ -60,6 +60,7 @@ async def test_previous_reaches_what_a_deleted_trigger_left(cli, watch):
     await old.delivered(1)
     await cli.status(old, deadLetters=1, backlog=0)
     await cli("pause", old)
+    await relay_has_paused(courier, old)
     await old.change("a", 1, 2, 3, 4, 5)
     await cli.status(old, backlog=5)
     await old.kube.delete(old.manifest)

@@ -34,9 +34,10 @@ async def test_sizes_and_deleted_triggers(own_courier, objects):
     await objects.create("large", 100_000)
     await objects.create("small")
     await gone.has_waiting(2)
+    await kept.called("small")
+    await kept.has_waiting(0)
     size = (await cli.status(kept_name, deadLetters=1))["bytes"]
     assert 200_000 < size < 220_000  # the event, and its dead letter
-    await kept.has_waiting(0)
     await objects.kube.delete(gone.manifest)
     await cli.status(gone_name, state="Deleted", leftWaiting=2, leftDeadLetters=0)
 

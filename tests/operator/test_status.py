@@ -79,10 +79,15 @@ async def test_a_failing_object(cli, watch, kube, kind):
     await trigger.add("bad", "good")
     await trigger.change("bad", 1)
     key = f"{trigger.namespace}/bad"
-    status = await cli.status(trigger, backlog=2, heldObjects=1)
+
+    async def both_are_held():  # the relay counts the second only when it next stores its progress
+        status = await cli.status(trigger, backlog=2, heldObjects=1)
+        assert [(held["object"], held["waiting"]) for held in status["held"]] == [(key, 2)]
+        return status
+
+    status = await eventually(both_are_held)
     await diagnosed(cli, trigger, "DeliveryFailing", "500", f"skip {trigger} --object {key}")
     [held] = status["held"]
-    assert (held["object"], held["waiting"]) == (key, 2)
     assert "500" in held["error"]
     assert status["backlogAgeSeconds"] >= held["failingSeconds"] >= 0
     page = await cli.out("status", trigger)

@@ -60,7 +60,11 @@ async def test_tail_prints_each_event_with_what_changed(cli, watch, kind):
     await trigger.remove("db")
     requests = await trigger.delivered(1, lambda request: request.type == "DELETED")
 
-    lines = await cli.lines("tail", trigger, "--no-follow")
+    async def none_waits():  # the relay stores its progress after the function has answered
+        lines = await cli.lines("tail", trigger, "--no-follow")
+        return not any(line["delivery"] for line in lines) and lines
+
+    lines = await eventually(none_waits)
     assert list(lines[0])[:6] == ["id", "sequence", "time", "trigger", "type", "object"]
     assert [line["sequence"] for line in lines] == sorted({line["sequence"] for line in lines})
     assert lines[-1] == {
@@ -68,7 +72,7 @@ async def test_tail_prints_each_event_with_what_changed(cli, watch, kind):
         "sequence": int(requests[0].headers["X-Courier-Sequence"]),
         "time": lines[-1]["time"],
         "manager": None,
-        "delivery": lines[-1]["delivery"],
+        "delivery": None,
         "trigger": str(trigger),
         "type": "DELETED",
         "object": requests[0].json,

@@ -86,6 +86,7 @@ async def send_to_all(courier, namespace, **target):
 
 async def test_every_recipe_takes_an_objects_life(courier, kube, namespace, receivers):
     await send_to_all(courier, namespace)
+    began = time.monotonic()
     created = await kube.create(config_map(namespace, "a"))
     await kube.patch(created, {"metadata": {"annotations": {"note": '@here <!here> "}'}}})
     await kube.delete(created)
@@ -105,8 +106,9 @@ async def test_every_recipe_takes_an_objects_life(courier, kube, namespace, rece
     assert first["source"] == f"/namespaces/{namespace}/watchtriggers/cloudevents"
     assert (first["subject"], first["data"]) == (f"{namespace}/a", created)
     assert len({body["id"] for body in bodies["cloudevents"]}) == 3
-    first_message, _, third_message = receivers["slack"].times
-    assert third_message - first_message > 1.5
+    _, second_message, third_message = receivers["slack"].times
+    assert second_message - began > 0.99
+    assert third_message - began > 1.99
 
 
 async def test_an_annotation_stays_in_its_string_and_mentions_nobody(

@@ -102,12 +102,20 @@ async def test_a_broken_endpoints_file_leaves_the_last_good_one(courier, kube, n
     assert "S3CRET" not in courier.relay.log_text()
 
 
+async def all_streams(jetstream):
+    """NATS lists 256 at a time, and the streams of earlier tests are still there."""
+    streams = []
+    while page := await jetstream.streams_info(offset=len(streams)):
+        streams += page
+    return streams
+
+
 async def stored(nats, prefix):
     """Every message that NATS holds under the prefix, as text by stream."""
     found = {}
     async with await nats_client.connect(nats.url) as client:
         jetstream = client.jetstream()
-        for stream in await jetstream.streams_info():
+        for stream in await all_streams(jetstream):
             name, state = stream.config.name, stream.state
             if prefix in name and "_log_" not in name:
                 for seq in range(state.first_seq, state.last_seq + 1):

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import ssl
+import time
 from contextlib import asynccontextmanager
-from itertools import pairwise
 
 import nats as nats_client
 import pytest
@@ -82,6 +82,7 @@ async def test_a_body_is_signed_and_paced_across_triggers(courier, kube, namespa
     )
     await watch("one")
     await watch("two")
+    began = time.monotonic()
     item = await kube.create(config_map(namespace, "a", {"n": "1"}))
     await kube.patch(item, {"data": {"n": "2"}})
     requests = await courier.receiver.wait_for(4, path=f"/{namespace}")
@@ -92,7 +93,8 @@ async def test_a_body_is_signed_and_paced_across_triggers(courier, kube, namespa
     assert requests[0].headers["Content-Type"] == "application/vnd.test+json"
     for secret in signing:
         assert Webhook(secret).verify(requests[0].body, dict(requests[0].headers)) == first
-    assert all(b.time - a.time > 0.25 for a, b in pairwise(requests))
+    # A request that arrives late shortens the gap to the next, so count from the beginning.
+    assert all(request.time - began > 0.49 * turn for turn, request in enumerate(requests))
 
 
 async def test_dead_letters_have_causes_but_no_secret(courier, kube, namespace, define, watch):

@@ -8,6 +8,7 @@ import pytest
 import kubecourier
 from kubecourier.broker.options import NatsOptions
 from tests.harness.calls import Gate, failing
+from tests.operator.helpers import relay_has_paused
 from tests.support import eventually
 
 
@@ -65,10 +66,13 @@ async def test_synced_waits_for_a_dead_letter(courier, objects, cli, cure):
     await eventually(lambda: ends(trigger))
 
 
-@pytest.mark.parametrize(("status", "command"), [(400, ["dead", "drop"]), (500, ["skip"])])
-async def test_a_discarded_state_ends_the_sync(courier, objects, cli, status, command):
+@pytest.mark.parametrize(
+    ("status", "awaited", "command"),
+    [(400, "dead letters", ["dead", "drop"]), (500, "earlier events", ["skip"])],
+)
+async def test_a_discarded_state_ends_the_sync(courier, objects, cli, status, awaited, command):
     trigger = await watch(courier, objects, failing("bad", status=status))
-    await says(cli, trigger, "SYNCED waits")
+    await says(cli, trigger, f"SYNCED waits for the {awaited} of 1 object")
     await cli(*command, name_of(trigger), "--all", "--yes")
     await says(cli, trigger, "gets no SYNCED")
     await trigger.has_waiting(0)
@@ -86,6 +90,7 @@ async def test_a_state_that_nats_has_lost_ends_the_sync(courier, objects, cli):
     await eventually(lambda: ends(trigger))
     await cli("pause", name_of(trigger))
     await trigger.shows("Paused", "Delivering")
+    await relay_has_paused(courier, trigger)
     await cli("sync", name_of(trigger), "--yes")
     await trigger.has_waiting(3)
     await courier.relay.kill()

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from kubecourier.broker.buckets import Tables
+from kubecourier.sandbox.kube import KubeError
 from kubecourier.sandbox.manifests import fission_trigger, manifest, pod
 from kubecourier.schemas.requests import REQUEST_ANNOTATION
 from tests.deploy.chart import render
@@ -30,7 +32,15 @@ async def admin_of(kube, namespace):
     binding = {"roleRef": {"kind": "Role", "name": name}}
     binding["subjects"] = [{"kind": "User", "name": name}]
     await kube.create(manifest(f"{RBAC}/v1", "RoleBinding", namespace, name) | binding)
-    return kube.impersonate(name)
+    admin = kube.impersonate(name)
+
+    async def in_force():  # the API server learns of a new role a moment after it has stored it
+        with suppress(KubeError):
+            await admin.list("v1", "Pod", namespace)
+            return True
+
+    await eventually(in_force)
+    return admin
 
 
 async def event(kube, trigger, words):
