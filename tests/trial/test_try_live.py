@@ -100,7 +100,10 @@ async def test_a_timer_waits_while_its_object_cannot_be_looked_up(objects, contr
 async def test_it_says_that_it_waits_and_ends_quietly_on_repeated_ctrl_c(
     objects, control_plane, tmp_path
 ):
-    manifest = watch_trigger(objects.namespace, "t", resource=RESOURCE, onChange=["dta"])
+    # The process that evaluates `when` makes the cleanup long enough for a Ctrl-C to hit it.
+    manifest = watch_trigger(
+        objects.namespace, "t", resource=RESOURCE, onChange=["dta"], when="true"
+    )
     (file := tmp_path / "trigger.json").write_text(json.dumps(manifest))
     cli = Cli(KUBECONFIG=control_plane.kubeconfig)
     nothing = f"No {RESOURCE} in the namespace {objects.namespace} match the trigger at the moment."
