@@ -21,6 +21,7 @@ import msgspec
 from bench import pods
 from bench.results import BenchError
 from bench.usage import Meter
+from kubecourier.operations.crd import watch_trigger_crd
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.control_plane import ControlPlane
 from kubecourier.sandbox.kube import Kube, KubeError
@@ -49,13 +50,13 @@ FEATURE_GATES = (
 
 
 @dataclass(frozen=True)
-class Pods:
-    """A namespace and the pods in it, or the objects of another core `kind`."""
+class Objects:
+    """A namespace, and so many objects of one core `kind` in it."""
 
     namespace: str
     count: int
-    size: int  # of one pod's JSON
-    template: bytes  # the first pod, as etcd holds it
+    size: int  # of one object's JSON
+    template: bytes  # the first object, as etcd holds it
     template_uid: str
     kind: str
 
@@ -92,7 +93,8 @@ class Cluster(ControlPlane):
         await super().start()
         self.kube = await self._cleanup.enter_async_context(Kube.connect(self.kubeconfig))
         self._etcd = await self._cleanup.enter_async_context(aiohttp.ClientSession(self._etcd_url))
-        await self.kube.install_crd(manifests.fission_crd())
+        for crd in (manifests.fission_crd(), watch_trigger_crd()):
+            await self.kube.install_crd(crd)
 
     def session(self) -> aiohttp.ClientSession:
         """A client of the API server, for answers that are not one JSON document."""
@@ -104,7 +106,7 @@ class Cluster(ControlPlane):
             raise_for_status=True,
         )
 
-    async def seed(self, count: int, shape: pods.Shape = pods.typical) -> Pods:
+    async def seed(self, count: int, shape: pods.Shape = pods.typical) -> Objects:
         """Makes a namespace with so many objects of that shape."""
         namespace = self._new_namespace()
         await self.kube.create_namespace(namespace)
@@ -118,7 +120,7 @@ class Cluster(ControlPlane):
         found = await self._ask_etcd("range", {"key": _key(kind, namespace, 0)})
         stored = b64decode(found["kvs"][0]["value"])
         size = len(msgspec.json.encode(first))
-        seeded = Pods(namespace, count, size, stored, first["metadata"]["uid"], kind)
+        seeded = Objects(namespace, count, size, stored, first["metadata"]["uid"], kind)
 
         async def write(start: int) -> None:
             indexes = range(start, min(start + TRANSACTION, count))
@@ -132,7 +134,7 @@ class Cluster(ControlPlane):
         await self._catch_up(seeded)
         return seeded
 
-    async def copy(self, seeded: Pods, times: int, labels: dict[str, str]) -> None:
+    async def copy(self, seeded: Objects, times: int, labels: dict[str, str]) -> None:
         """Makes so many namespaces, each with copies of these few pods."""
 
         async def make(namespace: str) -> None:
@@ -145,11 +147,11 @@ class Cluster(ControlPlane):
         await each([self._new_namespace() for _ in range(times)], make, at_once=4)
         await self._catch_up(seeded)
 
-    async def churn(self, seeded: Pods, indexes: Iterable[int]) -> None:
+    async def churn(self, seeded: Objects, indexes: Iterable[int]) -> None:
         """Changes a pod for each index, as fast as etcd can."""
         await each(indexes, partial(self.rewrite, seeded), at_once=32)
 
-    async def rewrite(self, seeded: Pods, index: int) -> int:
+    async def rewrite(self, seeded: Objects, index: int) -> int:
         """Changes a pod straight in etcd, and returns its new resource version.
 
         No transactions here: their writes share a resource version, which no watch expects.
@@ -157,7 +159,7 @@ class Cluster(ControlPlane):
         written = await self._ask_etcd("put", seeded.put(index, next(self._serial)))
         return int(written["header"]["revision"])
 
-    async def delete(self, seeded: Pods) -> None:
+    async def delete(self, seeded: Objects) -> None:
         """Deletes every pod, each at a resource version of its own."""
 
         async def delete(index: int) -> None:
@@ -171,7 +173,7 @@ class Cluster(ControlPlane):
             lines = (await response.text()).splitlines()
         return Metrics.parse("\n".join(line for line in lines if line.startswith(prefix)))
 
-    async def change(self, seeded: Pods, index: int) -> int:
+    async def change(self, seeded: Objects, index: int) -> int:
         """Changes an object through the API server, and returns its new resource version."""
         patch = {"metadata": {"annotations": {"change": str(next(self._serial))}}}
         reference = ("v1", seeded.kind, seeded.namespace, pods.name(index))
@@ -190,7 +192,7 @@ class Cluster(ControlPlane):
         """All names are equally long, so that one can replace another in a stored pod."""
         return f"bench-{next(self._serial):09d}"
 
-    async def _catch_up(self, seeded: Pods) -> None:
+    async def _catch_up(self, seeded: Objects) -> None:
         """Waits until the API server's cache holds all that etcd does."""
         written = await self._ask_etcd("put", seeded.put(0))
         params = {"resourceVersion": written["header"]["revision"]}

@@ -7,7 +7,7 @@ from array import array
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 
-from bench.cluster import Cluster, Pods, each
+from bench.cluster import Cluster, Objects, each
 
 AT_ONCE = 8
 
@@ -19,7 +19,7 @@ class Flow:
     for a free writer counts as nobody's latency.
     """
 
-    def __init__(self, cluster: Cluster, pods: Pods, per_second: float) -> None:
+    def __init__(self, cluster: Cluster, pods: Objects, per_second: float) -> None:
         self._cluster = cluster
         self._pods = pods
         self._per_second = per_second

@@ -5,20 +5,15 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 import click
 
-from bench.cluster import Cluster, Pods
+from bench.cluster import Cluster, Objects
 from bench.pods import Shape, typical
 from bench.report import number
 from bench.results import Result
 from bench.sides import CONCURRENCY, FISSION, PRODUCT, KubeWatcher, Peer, Product, Side
-
-
-class InNamespace(Protocol):
-    @property
-    def namespace(self) -> str: ...
 
 
 @dataclass
@@ -31,7 +26,7 @@ class Lab:
     profile: Path | None = None
     _began: float = field(default_factory=time.monotonic)
     _cluster: Cluster | None = None
-    _pods: dict[tuple[int, Shape], Pods] = field(default_factory=dict)
+    _pods: dict[tuple[int, Shape], Objects] = field(default_factory=dict)
 
     def count(self, full: int) -> int:
         return max(2, round(full * self.scale))
@@ -44,7 +39,7 @@ class Lab:
             self._cluster = await self.stack.enter_async_context(Cluster())
         return self._cluster
 
-    async def pods(self, count: int, shape: Shape = typical) -> Pods:
+    async def pods(self, count: int, shape: Shape = typical) -> Objects:
         """Seeded once. A scenario may change them, but not delete them."""
         if (count, shape) not in self._pods:
             cluster = await self.cluster()
@@ -54,14 +49,14 @@ class Lab:
 
     async def product(
         self,
-        watched: InNamespace,
+        watched: Objects,
         delay: float = 0,
         nodes: Literal[1, 3] = 1,
         concurrency: int = CONCURRENCY,
         bridge_flags: Sequence[str] = (),
     ) -> Product:
-        cluster, namespace = await self.cluster(), watched.namespace
-        return Product(cluster, namespace, delay, self.profile, nodes, concurrency, bridge_flags)
+        cluster = await self.cluster()
+        return Product(cluster, watched, delay, self.profile, nodes, concurrency, bridge_flags)
 
     def available(self, *sides: str) -> list[str]:
         """Fission's watcher is measured only if its program was given."""
@@ -70,12 +65,12 @@ class Lab:
         self.say("Fission's watcher is left out: give --fission-bundle to measure it.")
         return [side for side in sides if side != FISSION]
 
-    async def side(self, name: str, pods: Pods, delay: float = 0) -> Side:
+    async def side(self, name: str, pods: Objects, delay: float = 0) -> Side:
         if name == PRODUCT:
             return await self.product(pods, delay)
         if name == FISSION and self.fission_bundle:
-            return KubeWatcher(self.fission_bundle, await self.cluster(), pods.namespace, delay)
-        return Peer(name, await self.cluster(), pods.namespace, delay)
+            return KubeWatcher(self.fission_bundle, await self.cluster(), pods, delay)
+        return Peer(name, await self.cluster(), pods, delay)
 
     def record(self, result: Result, row: str, figures: dict[str, float]) -> None:
         result.add(row, figures)

@@ -13,13 +13,14 @@ from typing import Literal, Self
 
 import msgspec
 
-from bench.cluster import Cluster
+from bench.cluster import Cluster, Objects
 from bench.function import PATIENCE_SECONDS, Function
 from bench.peers.common import VARIABLE, WAITING, Task
 from bench.results import BenchError
 from bench.signature import SECRET
 from bench.usage import Meter
 from kubecourier.sandbox import manifests
+from kubecourier.sandbox.manifests import Manifest
 from kubecourier.sandbox.nats import NatsServer
 from kubecourier.sandbox.process import Process
 from kubecourier.sandbox.router import function_path
@@ -28,7 +29,8 @@ from tests.harness.nats_cluster import NatsCluster
 from tests.interop import fission
 
 CONCURRENCY = 64
-TRIGGER_KIND = ("fission.io/v1", "KubernetesWatchTrigger")
+FISSION_TRIGGER = ("fission.io/v1", "KubernetesWatchTrigger")
+WATCH_TRIGGER = ("kubecourier.io/v1", "WatchTrigger")
 
 PRODUCT, KOPF, WATCH_LOOP, CEILING = "kubecourier", "kopf on.event", "Watch.stream", "ceiling"
 FISSION = "Fission's KubeWatcher"
@@ -40,26 +42,28 @@ class Side(ABC):
 
     programs: Sequence[Process]  # whose CPU and memory count as this side's
 
-    def __init__(self, cluster: Cluster, namespace: str, delay: float) -> None:
+    def __init__(self, cluster: Cluster, watched: Objects, delay: float) -> None:
         self.cluster = cluster
-        self.namespace = namespace
+        self.watched = watched
+        self.namespace = watched.namespace
         self.function = Function(delay)
         self._stack = AsyncExitStack()
 
     @abstractmethod
     async def begin(self) -> None:
-        """Has the namespace's pods sent, and then their changes."""
+        """Has the watched objects sent, and then their changes."""
 
     @abstractmethod
     async def _start(self) -> None: ...
 
-    async def _create_trigger(self) -> None:
+    async def _create_fission_trigger(self) -> None:
         await self.cluster.kube.create(manifests.fission_trigger(self.namespace, "pods"))
 
     async def _delete_triggers(self) -> None:
         """The next run uses the same pods, and must not meet this one's triggers."""
         if self.cluster.apiserver.alive:
-            await self.cluster.kube.delete_all(*TRIGGER_KIND, self.namespace)
+            for kind in (FISSION_TRIGGER, WATCH_TRIGGER):
+                await self.cluster.kube.delete_all(*kind, self.namespace)
 
     async def __aenter__(self) -> Self:
         try:
@@ -88,7 +92,7 @@ class Product(Side):
     def __init__(
         self,
         cluster: Cluster,
-        namespace: str,
+        watched: Objects,
         delay: float = 0,
         profile: Path | None = None,
         nodes: Literal[1, 3] = 1,
@@ -99,7 +103,7 @@ class Product(Side):
             profiler = ("-m", "cProfile", "-o", f"{profile}-{service}.prof") if profile else ()
             return (COMMAND[0], *profiler, *COMMAND[1:])
 
-        super().__init__(cluster, namespace, delay)
+        super().__init__(cluster, watched, delay)
         self._profiled = profile is not None
         self._store = NatsServer() if nodes == 1 else NatsCluster()
         self.nats_nodes = (
@@ -107,8 +111,8 @@ class Product(Side):
         )
         self.nats = self.nats_nodes[0]
         self.bridge = Bridge(
-            f"--namespace={namespace}",
-            f"--trusted-namespace={namespace}",
+            f"--namespace={self.namespace}",
+            f"--trusted-namespace={self.namespace}",
             f"--stream-replicas={nodes}",
             *bridge_flags,
             kubeconfig=cluster.kubeconfig,
@@ -125,7 +129,16 @@ class Product(Side):
         self.programs = (self.bridge, self.relay)
 
     async def begin(self) -> None:
-        await self._create_trigger()
+        if self.watched.kind == "Pod":
+            await self._create_fission_trigger()
+        else:  # Fission's kind of trigger can watch only a few kinds
+            await self.add_trigger("objects", {})
+
+    async def add_trigger(self, name: str, spec: Manifest) -> Manifest:
+        """Creates a WatchTrigger on the watched resource, which calls a function of its name."""
+        usual = {"resource": self.watched.resource, "target": {"function": {"name": name}}}
+        trigger = manifests.manifest(*WATCH_TRIGGER, self.namespace, name)
+        return await self.cluster.kube.create(trigger | {"spec": usual | spec})
 
     async def wait_idle(self) -> None:
         """Gives the services and NATS up to a minute to finish what they have in hand."""
@@ -161,19 +174,19 @@ class Product(Side):
 class KubeWatcher(Side):
     """Fission's own watcher, from its `fission-bundle` program. It sends one request at a time."""
 
-    def __init__(self, bundle: Path, cluster: Cluster, namespace: str, delay: float = 0) -> None:
-        super().__init__(cluster, namespace, delay)
+    def __init__(self, bundle: Path, cluster: Cluster, watched: Objects, delay: float = 0) -> None:
+        super().__init__(cluster, watched, delay)
         settings = {
             "KUBECONFIG": str(cluster.kubeconfig),
             "ROUTER_INTERNAL_URL": self.function.url,
             "FISSION_INTERNAL_AUTH_SECRET": SECRET,
-            "FISSION_DEFAULT_NAMESPACE": namespace,
+            "FISSION_DEFAULT_NAMESPACE": self.namespace,
         }
         self._process = Process("kubewatcher", [bundle, "--kubewatcher"], env=settings)
         self.programs = (self._process,)
 
     async def begin(self) -> None:
-        await self._create_trigger()
+        await self._create_fission_trigger()
 
     async def _start(self) -> None:
         async def reconciling() -> bool:
@@ -187,15 +200,15 @@ class KubeWatcher(Side):
 
 
 class Peer(Side):
-    def __init__(self, name: str, cluster: Cluster, namespace: str, delay: float = 0) -> None:
-        super().__init__(cluster, namespace, delay)
+    def __init__(self, name: str, cluster: Cluster, watched: Objects, delay: float = 0) -> None:
+        super().__init__(cluster, watched, delay)
         task = Task(
             server=cluster.url,
             ca_file=str(cluster.ca_file),
             token=cluster.tokens["admin"],
-            namespace=namespace,
+            namespace=self.namespace,
             router=self.function.url,
-            path=function_path(namespace, "pods"),
+            path=function_path(self.namespace, "pods"),
             concurrency=CONCURRENCY,
         )
         self._process = Process(

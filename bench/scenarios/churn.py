@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from bench.cluster import Cluster, each
 from bench.lab import Lab
 from bench.results import BenchError, Result
-from bench.sides import TRIGGER_KIND
+from bench.sides import FISSION_TRIGGER
 from bench.usage import Meter
 from kubecourier.sandbox import manifests
 from kubecourier.sandbox.services import Bridge
@@ -65,7 +65,7 @@ async def _create_and_delete(
         await each(triggers, cluster.kube.create, at_once=8)
         await _await_live(bridge, len(triggers))
     finally:
-        await cluster.kube.delete_all(*TRIGGER_KIND, namespace)
+        await cluster.kube.delete_all(*FISSION_TRIGGER, namespace)
     await _await_live(bridge, 0)
 
 

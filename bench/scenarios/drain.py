@@ -2,7 +2,8 @@
 
 import time
 
-from bench.cluster import Pods
+from bench.cluster import Objects
+from bench.function import PATIENCE_SECONDS
 from bench.lab import Lab
 from bench.results import CPU, MEMORY, RATE, STEADY_RATE, BenchError, Result
 from bench.sides import CEILING, CONCURRENCY, FISSION, KOPF, PRODUCT, WATCH_LOOP, Product, Side
@@ -11,6 +12,7 @@ from bench.usage import Meter, peak_mib
 PODS = 10_000
 SLOW_SECONDS = 0.02
 ONE_AT_A_TIME = "kubecourier, one request at a time"
+SERVERS_CPU = f"control plane's {CPU}"
 
 
 async def fast(lab: Lab) -> Result:
@@ -20,10 +22,10 @@ async def fast(lab: Lab) -> Result:
     for _ in range(lab.runs):
         for name in lab.available(PRODUCT, FISSION, KOPF, WATCH_LOOP, CEILING):
             async with await lab.side(name, pods) as side:
-                for row, figures in (await measure(name, side, pods)).items():
+                for row, figures in (await measure(name, side)).items():
                     lab.record(result, row, figures)
         async with await lab.product(pods, concurrency=1) as product:
-            lab.record(result, ONE_AT_A_TIME, (await measure(PRODUCT, product, pods))[PRODUCT])
+            lab.record(result, ONE_AT_A_TIME, (await measure(PRODUCT, product))[PRODUCT])
     rate = result.median(PRODUCT, RATE) / result.median(KOPF, RATE)
     result.expect("rate, as a multiple of kopf's", rate, "at least", 4)
     if FISSION in result.rows:
@@ -41,7 +43,7 @@ async def slow(lab: Lab) -> Result:
     for _ in range(lab.runs):
         for name in (PRODUCT, CEILING):
             async with await lab.side(name, pods, SLOW_SECONDS) as side:
-                figures = (await measure(name, side, pods))[name]
+                figures = (await measure(name, side))[name]
                 at_once = (await side.function.tally()).most_at_once
                 if at_once > CONCURRENCY:
                     raise BenchError(f"{name} sent {at_once} requests at once")
@@ -52,7 +54,7 @@ async def slow(lab: Lab) -> Result:
     return result
 
 
-async def _after_list(lab: Lab, pods: Pods) -> float:
+async def _after_list(lab: Lab, pods: Objects) -> float:
     """The rate while the API server, the bridge and NATS' writes leave the cores to the relay."""
     async with await lab.product(pods, SLOW_SECONDS) as product:
         product.relay.freeze()
@@ -63,9 +65,11 @@ async def _after_list(lab: Lab, pods: Pods) -> float:
     return (pods.count - 1) / (tally.last - tally.first)
 
 
-async def measure(name: str, side: Side, pods: Pods) -> dict[str, dict[str, float]]:
+async def measure(
+    name: str, side: Side, patience: float = PATIENCE_SECONDS
+) -> dict[str, dict[str, float]]:
     """Returns a row for the side, and for the product one for each of its parts."""
-    cluster = side.cluster
+    cluster, count = side.cluster, side.watched.count
     parts = {name: side.programs}
     if isinstance(side, Product):
         parts |= {
@@ -78,17 +82,17 @@ async def measure(name: str, side: Side, pods: Pods) -> dict[str, dict[str, floa
     servers = Meter(cluster.apiserver, cluster.etcd)
     began = time.monotonic()
     await side.begin()
-    tally = await side.function.wait_for(pods.count)
+    tally = await side.function.wait_for(count, patience)
     if tally.repeats:
         raise BenchError(f"{name} sent {tally.repeats:,} events twice")
     rows = {
-        row: {CPU: meters[row].seconds() / pods.count * 1e6, MEMORY: peak_mib(*programs)}
+        row: {CPU: meters[row].seconds() / count * 1e6, MEMORY: peak_mib(*programs)}
         for row, programs in parts.items()
     }
     rows[name] = {
-        RATE: pods.count / (tally.last - began),
-        STEADY_RATE: (pods.count - 1) / (tally.last - tally.first),
+        RATE: count / (tally.last - began),
+        STEADY_RATE: (count - 1) / (tally.last - tally.first),
         **rows[name],
-        "control plane's CPU µs an event": servers.seconds() / pods.count * 1e6,
+        SERVERS_CPU: servers.seconds() / count * 1e6,
     }
     return rows

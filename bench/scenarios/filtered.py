@@ -8,8 +8,6 @@ from bench.results import Result
 from bench.scenarios import latency
 from bench.sides import Product
 from bench.usage import Meter
-from kubecourier.operations.crd import watch_trigger_crd
-from kubecourier.sandbox import manifests
 
 PODS, CHANGES, TRIGGERS = 500, 1_000, 20
 KILOBYTES, CPU = "KB through NATS a change", "CPU ms a change"
@@ -19,8 +17,7 @@ SETTLE_SECONDS = 1.5
 
 async def run(lab: Lab) -> Result:
     """Twenty filtered triggers of one scope, of which one matches, beside that one alone."""
-    cluster, pods = await lab.cluster(), await lab.pods(lab.count(PODS), shapes.padded)
-    await cluster.kube.install_crd(watch_trigger_crd())
+    pods = await lab.pods(lab.count(PODS), shapes.padded)
     changes, rate = lab.count(CHANGES), latency.PER_SECOND
     result = Result(f"Filtered triggers of one scope, with {rate} changes of 5 KB a second")
     rows = {"the one that matches": 1, f"{TRIGGERS} triggers": TRIGGERS}
@@ -38,7 +35,6 @@ async def run(lab: Lab) -> Result:
                 lab.record(
                     result, row, {KILOBYTES: moved, CPU: meter.seconds() / made * 1000} | delays
                 )
-                await cluster.kube.delete_all("kubecourier.io/v1", "WatchTrigger", pods.namespace)
     alone, together = rows
     for column in (KILOBYTES, CPU):
         multiple = result.median(together, column) / result.median(alone, column)
@@ -50,9 +46,7 @@ async def _create(product: Product, count: int) -> None:
     for number in range(count):
         name = f"other-{number}" if number else "pods"
         when = f"object.metadata.namespace == '{name if number else product.namespace}'"
-        spec = {"resource": "pods", "when": when, "target": {"function": {"name": name}}}
-        trigger = manifests.manifest("kubecourier.io/v1", "WatchTrigger", product.namespace, name)
-        await product.cluster.kube.create(trigger | {"spec": spec})
+        await product.add_trigger(name, {"when": when})
 
 
 async def _moved(product: Product) -> int:

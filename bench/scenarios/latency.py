@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from bench import pods as shapes
-from bench.cluster import Pods
+from bench.cluster import Objects
 from bench.lab import Lab
 from bench.results import P50, P99, Result
 from bench.sides import FISSION, KOPF, PRODUCT, WATCH_LOOP, Side
@@ -34,7 +34,9 @@ async def run(lab: Lab) -> Result:
     return result
 
 
-async def measure(side: Side, pods: Pods, indexes: Sequence[int], changes: int) -> dict[str, float]:
+async def measure(
+    side: Side, pods: Objects, indexes: Sequence[int], changes: int
+) -> dict[str, float]:
     """Writes keep their schedule however long earlier ones take, so that no stall is hidden."""
 
     async def write(number: int) -> tuple[int, float]:

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from bench import pods as shapes
-from bench.cluster import Pods
+from bench.flow import Flow
 from bench.lab import Lab
 from bench.results import Result
 from bench.sides import FISSION, PRODUCT, Side
@@ -26,26 +26,23 @@ async def run(lab: Lab) -> Result:
             async with await lab.side(name, pods) as side:
                 await side.begin()
                 await side.function.wait_for(pods.count)
-                lab.record(result, name, await _measure(side, pods))
+                lab.record(result, name, await _measure(side))
     result.expect_always(PRODUCT, LOST, "exactly", 0)
     return result
 
 
-async def _measure(side: Side, pods: Pods) -> dict[str, float]:
-    began, written = time.monotonic(), set[int]()
-    async with asyncio.TaskGroup() as tasks:
-        faults = tasks.create_task(_strike(side))
-        while not faults.done():
-            await asyncio.sleep(began + len(written) / PER_SECOND - time.monotonic())
-            written.add(await side.cluster.change(pods, len(written) % pods.count))
+async def _measure(side: Side) -> dict[str, float]:
+    flow = Flow(side.cluster, side.watched, PER_SECOND)
+    async with flow.running():
+        await _strike(side)
     deadline = time.monotonic() + GRACE_SECONDS
     while True:
-        missing = written - (await side.function.arrived(since=began)).keys()
-        if not missing or time.monotonic() > deadline:
+        lost = flow.count - len(flow.journeys(await side.function.arrived(since=flow.began)))
+        if not lost or time.monotonic() > deadline:
             break
         await asyncio.sleep(0.5)
     repeated = (await side.function.tally()).repeats
-    return {"changes": len(written), LOST: len(missing), "repeated": repeated}
+    return {"changes": flow.count, LOST: lost, "repeated": repeated}
 
 
 async def _strike(side: Side) -> None:

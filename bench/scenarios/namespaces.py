@@ -4,38 +4,28 @@ import asyncio
 import time
 
 from bench import pods as shapes
-from bench.cluster import Pods
+from bench.cluster import Objects
 from bench.function import PATIENCE_SECONDS
 from bench.lab import Lab
 from bench.results import Result
 from bench.sides import Product
 from bench.usage import peak_mib
-from kubecourier.operations.crd import watch_trigger_crd
-from kubecourier.sandbox import manifests
 
 NAMESPACES, PODS_IN_EACH, PODS_IN_THE_LARGE = 2000, 50, 5000
-KIND = ("kubecourier.io/v1", "WatchTrigger")
 ENTERS, LEAVES = "ms to enter", "ms to leave"
 
 
 async def run(lab: Lab) -> Result:
     """100,000 pods in 2,000 namespaces, and what relabelling one more costs."""
     cluster, count = await lab.cluster(), lab.count(NAMESPACES)
-    await cluster.kube.install_crd(watch_trigger_crd())
     small = await lab.pods(PODS_IN_EACH, shapes.small)
     large = await lab.pods(PODS_IN_EACH + lab.count(PODS_IN_THE_LARGE - PODS_IN_EACH), shapes.small)
     lab.say(f"seeding {count:,} namespaces")
     await cluster.copy(small, count, labels={"team": "a"})
-    spec = {
-        "resource": "pods",
-        "namespaceSelector": {"matchLabels": {"team": "a"}},
-        "target": {"function": {"name": "pods"}},
-    }
     result = Result(f"One trigger on {count:,} namespaces with {count * small.count:,} pods")
     for _ in range(lab.runs):
         async with await lab.product(small) as product:
-            manifest = manifests.manifest(*KIND, small.namespace, "pods") | {"spec": spec}
-            await cluster.kube.create(manifest)
+            await product.add_trigger("pods", {"namespaceSelector": {"matchLabels": {"team": "a"}}})
             await product.function.wait_for(sent := count * small.count)
             await product.wait_idle()
             for pods in (small, large):
@@ -46,13 +36,12 @@ async def run(lab: Lab) -> Result:
                 lab.record(result, f"a namespace of {pods.count:,}", figures)
             for name, service in (("bridge", product.bridge), ("relay", product.relay)):
                 lab.record(result, name, {"peak MiB": peak_mib(service)})
-            await cluster.kube.delete_all(*KIND, small.namespace)
     for name in ("bridge", "relay"):
         result.expect(f"{name}: peak MiB", result.median(name, "peak MiB"), "under", 250)
     return result
 
 
-async def _relabel(product: Product, pods: Pods, team: str | None, sent: int) -> float:
+async def _relabel(product: Product, pods: Objects, team: str | None, sent: int) -> float:
     """Returns the milliseconds until the function has had `sent` requests in all."""
     began = time.monotonic()
     patch = {"metadata": {"labels": {"team": team}}}

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from bench import pods as shapes
-from bench.cluster import Pods, each
+from bench.cluster import Objects, each
 from bench.flow import Flow
 from bench.lab import Lab
 from bench.results import P50, Result
@@ -55,7 +55,7 @@ async def run(lab: Lab) -> Result:
     return result
 
 
-async def _roll(lab: Lab, result: Result, product: Product, pods: Pods, busy: int) -> None:
+async def _roll(lab: Lab, result: Result, product: Product, pods: Objects, busy: int) -> None:
     """A stall is the time from a change's write until the last of the triggers has sent it."""
     flow = Flow(product.cluster, pods, PER_SECOND)
     async with flow.running():

@@ -44,7 +44,7 @@ async def run(lab: Lab) -> Result:
 async def _outage(victim: str, seconds: float, all_running: asyncio.Barrier) -> dict[str, float]:
     async with Cluster() as cluster:
         pods = await cluster.seed(PODS)
-        async with Product(cluster, pods.namespace) as product:
+        async with Product(cluster, pods) as product:
             await product.begin()
             await product.function.wait_for(pods.count)
             await all_running.wait()

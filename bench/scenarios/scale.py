@@ -3,18 +3,14 @@
 import time
 
 from bench import pods as shapes
-from bench.cluster import Pods
 from bench.lab import Lab
-from bench.results import CPU, Result
-from bench.sides import Product
-from bench.usage import Meter, peak_mib
-from kubecourier.operations.crd import watch_trigger_crd
-from kubecourier.sandbox import manifests
-from kubecourier.sandbox.manifests import Manifest
+from bench.results import CPU, RATE, Result
+from bench.scenarios import drain
+from bench.sides import PRODUCT, Product
+from bench.usage import peak_mib
 
 PODS = 150_000
 CONFIG_MAPS = 1_000_000
-WATCH_TRIGGER = ("kubecourier.io/v1", "WatchTrigger")
 # A bridge may read for a long time before it has anything to send.
 PATIENCE_SECONDS = 180
 GRACE_SECONDS = 30  # what Kubernetes allows a pod after SIGTERM
@@ -26,68 +22,51 @@ STOPPED, KILLED = "restart after SIGTERM", "restart after SIGKILL"
 
 async def pods(lab: Lab) -> Result:
     """150,000 pods beside 15,000: time, memory, and a restart of the bridge."""
-    return await _compare(lab, lab.count(PODS // 10), shapes.typical)
+    return await _compare(lab, lab.count(PODS // 10), shapes.typical, most_mib=200, most_seconds=5)
 
 
 async def config_maps(lab: Lab) -> Result:
     """1,000,000 ConfigMaps beside 100,000: the same figures."""
-    await (await lab.cluster()).kube.install_crd(watch_trigger_crd())
-    return await _compare(lab, lab.count(CONFIG_MAPS // 10), shapes.config_map)
+    tenth = lab.count(CONFIG_MAPS // 10)
+    return await _compare(lab, tenth, shapes.config_map, most_mib=1024, most_seconds=10)
 
 
-async def _compare(lab: Lab, tenth: int, shape: shapes.Shape) -> Result:
+async def _compare(
+    lab: Lab, tenth: int, shape: shapes.Shape, *, most_mib: int, most_seconds: int
+) -> Result:
+    """`most_mib` bounds the bridge's memory, and `most_seconds` its restart."""
     few = await lab.pods(tenth, shape)
     small, large = f"{tenth:,} {few.kind}s", f"{10 * tenth:,} {few.kind}s"
     result = Result(f"{large} of {few.size / 1000:.1f} KB, and a restart of the bridge")
     for _ in range(lab.runs):
         async with await lab.product(few) as product:
-            lab.record(result, small, await _drain(product, few))
-            await _delete_watch_trigger(product, few)
+            lab.record(result, small, await _drain(product))
     many = await lab.pods(10 * tenth, shape)  # only now, since they slow the API server
     for _ in range(lab.runs):
         async with await lab.product(many) as product:
-            lab.record(result, large, await _drain(product, many))
-            lab.record(result, STOPPED, await _restart(product, many, kill=False))
-            lab.record(result, KILLED, await _restart(product, many, kill=True))
-            await _delete_watch_trigger(product, many)
+            lab.record(result, large, await _drain(product))
+            lab.record(result, STOPPED, await _restart(product, kill=False))
+            lab.record(result, KILLED, await _restart(product, kill=True))
     peak = max(result.median(row, BRIDGE) for row in (large, STOPPED, KILLED))
     more = peak - result.median(small, BRIDGE)
     lab.record(result, large, {FURTHER: more / (many.count - few.count) * 100_000})
     longer = result.median(large, "s") / result.median(small, "s")
     result.expect("time, as a multiple of that for a tenth of the objects", longer, "at most", 12)
-    result.expect_always(large, FURTHER, "under", 100)
+    for row in (large, STOPPED, KILLED):
+        result.expect_always(row, BRIDGE, "under", most_mib)
     result.expect_always(large, RELAY, "under", 200)
     for restart in (STOPPED, KILLED):
-        result.expect_always(restart, WATCHING, "at most", 5 * max(1, many.count / 100_000))
+        result.expect_always(restart, WATCHING, "at most", most_seconds)
         result.expect_always(restart, RESENT, "exactly", 0)
     return result
 
 
-def _trigger(objects: Pods) -> Manifest:
-    """Fission's kind of trigger cannot watch ConfigMaps."""
-    if objects.kind == "Pod":
-        return manifests.fission_trigger(objects.namespace, "objects")
-    spec = {"resource": objects.resource, "target": {"function": {"name": "objects"}}}
-    return manifests.manifest(*WATCH_TRIGGER, objects.namespace, "objects") | {"spec": spec}
-
-
-async def _delete_watch_trigger(product: Product, objects: Pods) -> None:
-    """The product deletes only Fission's kind of trigger after a run."""
-    if objects.kind != "Pod":
-        await product.cluster.kube.delete_all(*WATCH_TRIGGER, objects.namespace)
-
-
-async def _drain(product: Product, objects: Pods) -> dict[str, float]:
-    cluster = product.cluster
-    await cluster.settle()
-    services, servers = Meter(*product.programs), Meter(cluster.apiserver, cluster.etcd)
-    began = time.monotonic()
-    await cluster.kube.create(_trigger(objects))
-    tally = await product.function.wait_for(objects.count, PATIENCE_SECONDS)
+async def _drain(product: Product) -> dict[str, float]:
+    drained = (await drain.measure(PRODUCT, product, PATIENCE_SECONDS))[PRODUCT]
     figures = {
-        "s": tally.last - began,
-        CPU: services.seconds() / objects.count * 1e6,
-        f"control plane's {CPU}": servers.seconds() / objects.count * 1e6,
+        "s": product.watched.count / drained[RATE],
+        CPU: drained[CPU],
+        drain.SERVERS_CPU: drained[drain.SERVERS_CPU],
     }
     await product.wait_idle()  # what the bridge writes after a list counts for memory and the store
     return figures | {
@@ -98,7 +77,7 @@ async def _drain(product: Product, objects: Pods) -> dict[str, float]:
     }
 
 
-async def _restart(product: Product, objects: Pods, *, kill: bool) -> dict[str, float]:
+async def _restart(product: Product, *, kill: bool) -> dict[str, float]:
     """Times the new process from its launch until a change comes through its watch."""
     function, markers = product.function, 2
     before = await function.tally()
@@ -107,7 +86,7 @@ async def _restart(product: Product, objects: Pods, *, kill: bool) -> dict[str, 
     await product.bridge.start()
     # A list could find the first change. The second is later than any such list.
     for marker in range(1, markers + 1):
-        await product.cluster.change(objects, 0)
+        await product.cluster.change(product.watched, 0)
         arrived = (await function.wait_for(before.events + marker, PATIENCE_SECONDS)).last
     await product.wait_idle()
     after = await function.tally()

@@ -2,16 +2,15 @@
 
 import asyncio
 import time
+from functools import partial
 
 from bench.cluster import Cluster, each
 from bench.lab import Lab
 from bench.results import BenchError, Result
-from kubecourier.operations.crd import watch_trigger_crd
-from kubecourier.sandbox import manifests
+from bench.sides import WATCH_TRIGGER
 from kubecourier.sandbox.manifests import Manifest
 
 TRIGGERS, STATED_RATE = 1000, 10
-KIND = ("kubecourier.io/v1", "WatchTrigger")
 SECONDS, CHANGE_EVERY, GIVE_UP_SECONDS = 30, 5, 180
 RATE = "status writes a second"
 
@@ -19,16 +18,12 @@ RATE = "status writes a second"
 async def run(lab: Lab) -> Result:
     """1,000 triggers whose backlogs grow, and then rest: the rate of status writes."""
     cluster, pods, count = await lab.cluster(), await lab.pods(1), lab.count(TRIGGERS)
-    await cluster.kube.install_crd(watch_trigger_crd())
-    spec = {"resource": "pods", "suspend": True, "target": {"function": {"name": "pods"}}}
-    triggers = [
-        manifests.manifest(*KIND, pods.namespace, f"t{n}") | {"spec": spec} for n in range(count)
-    ]
+    names = [f"t{number}" for number in range(count)]
 
     async def wait_for_all(field: str, wanted: object) -> None:
         deadline = time.monotonic() + GIVE_UP_SECONDS
         while time.monotonic() < deadline:
-            found = await cluster.kube.list(*KIND, pods.namespace)
+            found = await cluster.kube.list(*WATCH_TRIGGER, pods.namespace)
             if all(_summary(trigger)[field] == wanted for trigger in found):
                 return
             await asyncio.sleep(2)
@@ -45,13 +40,12 @@ async def run(lab: Lab) -> Result:
 
     result = Result(f"{count:,} suspended triggers on one pod")
     for _ in range(lab.runs):
-        async with await lab.product(pods):
-            await each(triggers, cluster.kube.create, at_once=8)
+        async with await lab.product(pods) as product:
+            await each(names, partial(product.add_trigger, spec={"suspend": True}), at_once=8)
             await wait_for_all("reason", "Suspended")
             await measure("busy", busy=True)
             await wait_for_all("backlog", 1 + SECONDS // CHANGE_EVERY)
             await measure("idle", busy=False)
-        await cluster.kube.delete_all(*KIND, pods.namespace)
     result.expect_always("busy", RATE, "at most", STATED_RATE)
     result.expect_always("idle", RATE, "exactly", 0)
     return result

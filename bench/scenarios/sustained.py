@@ -26,6 +26,7 @@ ETCD_NICENESS = 10
 PARTS = ("first fifth", "second fifth", "third fifth", "fourth fifth", "last fifth")
 SAMPLES_A_PART = 12
 WHOLE = "the whole run"
+CHANGES = "changes a second"
 BRIDGE, RELAY, NATS, STORE = "bridge's MiB", "relay's MiB", "NATS' MiB", "store's MiB"
 BACKLOG, TRIMMED = "median backlog", "records trimmed"
 LARGEST_BACKLOG = "largest backlog"
@@ -56,6 +57,8 @@ async def run(lab: Lab) -> Result:
             await product.cluster.settle()
             _lower_priority(product.cluster.etcd)
             await _measure(lab, result, product, Flow(product.cluster, pods, PER_SECOND), seconds)
+    # At a much lower rate, the other checks would be easy to meet.
+    result.expect_always(WHOLE, CHANGES, "at least", 0.95 * PER_SECOND)
     result.expect_always(WHOLE, LOST, "exactly", 0)
     result.expect_always(WHOLE, REORDERED, "exactly", 0)
     result.expect_always(WHOLE, LARGEST_BACKLOG, "under", PER_SECOND)
@@ -141,7 +144,7 @@ def _figures(changes: Sequence[Change], samples: Sequence[Sample]) -> dict[str, 
     backlogs = [change.backlog for change in within]
     percentiles = statistics.quantiles(delays, n=100, method="inclusive")
     return {
-        "changes a second": len(within) / (last.time - first.time),
+        CHANGES: len(within) / (last.time - first.time),
         P50: percentiles[49],
         P99: percentiles[98],
         BACKLOG: statistics.median(backlogs),
