@@ -80,6 +80,9 @@ class _Connector(aiohttp.TCPConnector):
         self._opened: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        # Let the loop prepare its other requests first, so that all are written in a row. A write
+        # wakes the receiver, and work that is done between two writes finds the CPU's caches cold.
+        await asyncio.sleep(0)
         while True:
             connection = await super().connect(*args, **kwargs)
             now = time.monotonic()
