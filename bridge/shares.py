@@ -6,6 +6,7 @@ largest trigger meets them first, and bridges that see the same total agree with
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 # Fractions of the store. History has run out at the first, and growth at the second.
 HISTORY_ENDS, GROWTH_ENDS = 0.65, 0.85
@@ -25,20 +26,20 @@ class Shares:
     total: int = 0  # what all streams take, counting one copy of each
     triggers: int = 1  # live ones
 
-    @property
+    @cached_property
     def step(self) -> float:
         return STEP * self.store
 
-    @property
+    @cached_property
     def reserve(self) -> float:
         return RESERVED * self.store / max(1, self.triggers)
 
-    @property
+    @cached_property
     def history(self) -> float:
         """A log gives up delivered events while it holds more than this beside its live states."""
         return max(self.reserve / 2, self._room_below(HISTORY_ENDS))
 
-    @property
+    @cached_property
     def growth(self) -> float:
         """A trigger may grow until it has this size."""
         return self._room_below(GROWTH_ENDS)

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -80,8 +79,10 @@ class Courier:
         cached: Payload | None,
     ) -> Result:
         while True:
-            with suppress(EndpointChanged):  # then the request is made anew
+            try:
                 return await self._send(config, reader, job, send, cached)
+            except EndpointChanged:
+                continue  # and make the request anew
 
     async def _send(
         self,
@@ -129,14 +130,15 @@ class Courier:
                 began = clock.now()
             self.under_way.add(task := asyncio.current_task())
             try:
-                with suppress(TooLate):  # the lease ran out while a connection was being opened
-                    answer = await self._post(sender, event, request)
-                own = not function or config.is_own(function)
-                if answer and answer.outcome is Outcome.DELIVERED and own:
+                answer = await self._post(sender, event, request)
+                delivered = answer.outcome is Outcome.DELIVERED
+                if delivered and event.sync and (not function or config.is_own(function)):
                     await self._tell_ledger(event, job)
-                if answer and answer.outcome is Outcome.DELIVERED and job:
+                if delivered and job:
                     await retrying(self._broker, lambda: reader.delivered(send.seq))
                     self._dead_letters.stale |= job.source == "letters"
+            except TooLate:
+                continue  # the lease ran out while a connection was being opened
             finally:
                 self.under_way.discard(task)
         if key:
@@ -152,7 +154,7 @@ class Courier:
         return Ended(failing=answer.outcome is Outcome.FAILED and not send.doomed, buried=event)
 
     async def _tell_ledger(self, event: Event, job: Job | None) -> None:
-        if event.sync and event.log == self._log_id and self._ledger.delivered(event) and job:
+        if event.log == self._log_id and self._ledger.delivered(event) and job:
             await self._committer.barrier()  # or its dead letter would seem to have been dropped
 
     async def _post(self, sender: Sender, event: Event, request: Request) -> Answer:
