@@ -70,6 +70,7 @@ class Worker:
         self._tracer = tracer
         self._noticed = asyncio.Event()
         self._backoff = Backoff()
+        self._lease: Lease | None = None
         self._losses = Losses(catalog.tables.reports, trigger.uid)
 
     def notice(self, spec: Spec) -> None:
@@ -78,6 +79,13 @@ class Worker:
         self._noticed.set()
 
     async def run(self) -> None:
+        try:
+            await self._serve_until_stopped()
+            await self._let_go()
+        finally:
+            self._failures.clear(self._trigger.uid)
+
+    async def _serve_until_stopped(self) -> None:
         meters = Meters(self._trigger)
         try:
             while not self.stop.is_set():
@@ -90,7 +98,24 @@ class Worker:
                     await self._recover_from(error)
         finally:
             meters.remove()
-            self._failures.clear(self._trigger.uid)
+
+    async def _let_go(self) -> None:
+        """See that the lease is free, even if NATS did not take the last commit.
+
+        The next owner would wait a whole `--drain-timeout` for a relay that is alive. It does not
+        wait for one that has shut down, so that one need not try.
+        """
+        backoff = Backoff(longest=2)
+        while self._lease and self._members.taking:
+            try:
+                await self._lease.give_back()
+                return
+            except BrokerError:
+                await self._catalog.broker.pause(backoff.next())
+            except Exception as error:
+                cause = as_trigger_error(error, self._trigger).problem.message
+                logger.warning("cannot hand over early", trigger=str(self._trigger), cause=cause)
+                return
 
     async def _serve(self, meters: Meters) -> None:
         log = await Log.open(self._catalog.broker, self._trigger.uid)
@@ -98,6 +123,7 @@ class Worker:
             raise LogChanged("the trigger's record names another log")
         config, drain_timeout = self._config(), self._settings.drain_timeout
         lease = Lease(self._catalog.tables.progress, log, self._members.id, self._failures)
+        self._lease = lease
         progress = await lease.acquire(self._members, drain_timeout + HANDOVER_GRACE, self.stop)
         if progress is None:
             return

@@ -78,6 +78,11 @@ class Members:
         """This process's own."""
         return self._me.id if self._me else ""
 
+    @property
+    def taking(self) -> bool:
+        """Whether this process takes triggers. It does not while it starts or stops."""
+        return bool(self._me and self._me.taking)
+
     def owner(self, role: str, trigger: Ref, target: Target | None = None) -> Member | None:
         members = list(self.alive.values())
         if self._me:

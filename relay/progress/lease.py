@@ -83,6 +83,13 @@ class Lease:
             self._revision = revision  # of its own earlier write, whose confirmation never came
             await self._write(progress)
 
+    async def give_back(self) -> None:
+        """Let go without storing any progress, if the record still names this relay."""
+        found, self._revision = await self._read()
+        if found and found.owner == self._me:
+            await asyncio.sleep(TERM)  # if its takeover went unconfirmed, it has not waited yet
+            await self._write(replace(found, owner=""))
+
     async def _read(self) -> tuple[Progress | None, int]:
         try:
             return await self._store.read()

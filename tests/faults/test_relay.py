@@ -4,6 +4,8 @@ import signal
 import time
 from itertools import pairwise
 
+from kubecourier.broker.buckets import Tables
+from kubecourier.broker.client import Reply
 from kubecourier.broker.members import list_members
 from kubecourier.sandbox.router import ROUTE_MISS
 from kubecourier.sandbox.web import Answer
@@ -130,6 +132,36 @@ async def test_sigterm_finishes_and_commits_what_is_in_flight(courier, objects):
     assert (await trigger.progress()).owner == ""  # so that the next need not wait for a lease
     await courier.start()
     await trigger.got_everything()
+
+
+async def test_a_handover_goes_on_when_nats_takes_commits_again(own_courier, objects, start_relay):
+    courier = await own_courier(relay_flags=["--drain-timeout=1h"])
+    trigger = await courier.watch(objects)
+    await courier.relay.stop()
+    # It has no router, and so gives the trigger up as soon as the other relay is back.
+    stand_in = await start_relay(prefix=courier.prefix, router_url=None)
+    bucket = Tables(courier.broker).progress.bucket
+
+    async def serves():
+        return "kubecourier_events_delivered_total" in (await stand_in.metrics()).names
+
+    async def has_the_lease():
+        return await serves() and (progress := await trigger.progress()) and progress.owner
+
+    async def has_stopped_serving():
+        return not await serves()
+
+    async def limit_commits(size):
+        config = (await bucket.info()).config | {"max_msg_size": size}
+        await courier.broker.api(f"STREAM.UPDATE.{bucket.name}", config, Reply)
+
+    await eventually(has_the_lease)
+    await limit_commits(1)
+    await courier.start()
+    await eventually(has_stopped_serving)
+    await limit_commits(-1)
+    await objects.create("a")
+    await trigger.called("a")
 
 
 async def test_retry_for_is_counted_across_restarts(courier, objects):
