@@ -44,7 +44,6 @@ LAG_BYTES = 4 << 20  # a watch waits for nobody, and leaves behind a follower wi
 PATIENCE = 2.0  # how long to wait for room before pausing, and a list for its slower followers
 # A list begins once no follower has joined, or been on its way, for this long, or after that.
 GATHER_QUIET, GATHER_LONGEST = 0.15, 10.0
-GATHER_ALONE = 0.03  # in place of GATHER_QUIET, while there is no sign of a second follower
 # The API server sends a bookmark shortly before a watch ends, and on a quiet scope only that shows
 # that a reflector has caught up. So one that is behind begins with watches this short.
 CATCH_UP_WINDOW = 3.0
@@ -141,8 +140,7 @@ class Reflector:
         deadline = time.monotonic() + GATHER_LONGEST
         while time.monotonic() < deadline:
             count, expecting = len(self.followers), self._pool.expects(self.source)
-            await asyncio.sleep(GATHER_QUIET if count > 1 or expecting else GATHER_ALONE)
-            expecting = expecting or self._pool.expects(self.source)
+            await asyncio.sleep(GATHER_QUIET)
             if len(self.followers) == count and not expecting:
                 return
 
