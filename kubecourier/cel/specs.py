@@ -6,6 +6,8 @@ from kubecourier.cel.expressions import Expression, ExpressionError
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.triggers import Kind, Manifest, Spec
 
+QUOTE_TEXT = ". It is an expression, so plain text needs two pairs of quotes: \"'text'\""
+
 
 def read_spec(kind: Kind, manifest: Manifest) -> Spec:
     """Return the trigger's spec, or raise a TriggerError that names the field at fault."""
@@ -14,15 +16,16 @@ def read_spec(kind: Kind, manifest: Manifest) -> Spec:
     if rule := spec.filter.membership:
         _check("spec.while.condition", rule.condition, Expression.require_bool)
     if spec.target:
-        _check("spec.target.message", spec.target.message, Expression.require_text)
+        _check("spec.target.message", spec.target.message, Expression.require_text, QUOTE_TEXT)
     if cooldown := spec.delivery.cooldown:
         _check("spec.delivery.cooldown.key", cooldown.key, Expression.require_text)
     return spec
 
 
-def _check(field: str, source: str, require: Callable[[Expression], None]) -> None:
+def _check(field: str, source: str, require: Callable[[Expression], None], hint: str = "") -> None:
     try:
         if source:
             require(Expression(source))
     except ExpressionError as error:
-        raise InvalidSpec(f"{field} {error}") from None
+        hint = hint if str(error).startswith("does not compile") else ""
+        raise InvalidSpec(f"{field} {error}{hint}") from None

@@ -159,6 +159,12 @@ async def test_a_message_gets_a_warning_unless_it_is_sent(trigger, tmp_path, for
     assert unsure == (format != "chat")
 
 
+async def test_a_message_in_plain_text_is_told_to_be_quoted(trigger):
+    target = "{endpoint: hook, format: chat, message: The price changed}"
+    result = await cli(*trigger(f"{{resource: pods, target: {target}}}"), "--from", OBJECTS, code=1)
+    assert "two pairs of quotes: \"'text'\"" in result.stderr
+
+
 async def test_only_an_on_change_path_that_no_object_has_gets_a_warning(trigger, tmp_path):
     (objects := tmp_path / "objects.yaml").write_text(f"{CONFIGMAP}---\n{CONFIGMAP}data: {{a: x}}")
     words = trigger("{resource: configmaps, onChange: [data.a, dta.a]}")
