@@ -117,7 +117,7 @@ class Client:
     ) -> Response:
         """Raise NoConnection, TooLate, Broken or TimeoutError. Redirects are not followed.
 
-        Nothing is sent after `start_by`, by the monotonic clock.
+        No request begins after `start_by`, by the monotonic clock.
         """
         # Yielding here, and again before the write, has the loop take all of its requests through
         # one step before the next. That keeps the CPU's caches warm, which saves an eighth of the
