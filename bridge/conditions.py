@@ -21,6 +21,7 @@ class Verdict(NamedTuple):
     generation: int
     problem: Problem | None  # None: from now on no change is missed
     warning: str
+    unused_setting: str | None  # shown only in Ready's message, since nothing goes wrong by it
 
 
 class Finding(NamedTuple):
@@ -32,8 +33,10 @@ class Finding(NamedTuple):
 def ready(verdict: Verdict) -> Finding:
     if verdict.problem:
         return Finding("False", verdict.problem.reason, verdict.problem.message)
-    warning = f", but {verdict.warning}" if verdict.warning else ""
-    return Finding("True", Reason.SUBSCRIBED, f"every change is being stored{warning}")
+    message = "every change is being stored"
+    if remarks := [text for text in (verdict.warning, verdict.unused_setting) if text]:
+        message += ", but " + ". Also, ".join(remarks)
+    return Finding("True", Reason.SUBSCRIBED, message)
 
 
 def show_service(conditions: dict[str, Condition]) -> bool:

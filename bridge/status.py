@@ -114,12 +114,8 @@ class Status:
             self.subscribed_since = self.subscribed_since or now
         if now - self._warned > WARNING_LIFE:
             self._warnings = {}
-        warnings = list(self._warnings.values())
-        target = self.claimed.target if self.claimed else None
-        # Only the relay knows whether an endpoint's body reads the message.
-        if target and target.function and target.unused_message:
-            warnings.append(target.unused_message)
-        self._verdict = Verdict(self.trigger.generation, problem, ". Also, ".join(warnings))
+        warning = ". Also, ".join(self._warnings.values())
+        self._verdict = Verdict(self.trigger.generation, problem, warning, self._unused_setting())
         if self._verdict == before:
             return
         name, earlier = str(self.ref), before and before.problem
@@ -133,6 +129,11 @@ class Status:
         if problem is None or problem.reason != Reason.NAME_CONFLICT:
             self.series.of(TRIGGER_READY).set(problem is None)
         self.review()
+
+    def _unused_setting(self) -> str | None:
+        target = self.claimed.target if self.claimed else None
+        # Only the relay knows whether an endpoint's body reads the message.
+        return target.unused_message if target and target.function else None
 
     async def _keep_record(self) -> None:
         """Keep the verdict in the trigger's record, and notice if the rest of that is lost."""
@@ -168,7 +169,7 @@ class Status:
     def _with_verdict(self, record: TriggerRecord | None) -> TriggerRecord | None:
         if record is None or self._verdict is None or self._is_lost(record):
             return record
-        _, problem, warning = self._verdict
+        problem, warning = self._verdict.problem, self._verdict.warning
         # Until the worker has claimed the record, a write for the counts would only disturb it.
         drops = self.tally.reported if self.claimed else record.drops
         return replace(record, problem=problem, warning=warning, drops=drops)

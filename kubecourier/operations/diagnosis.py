@@ -131,6 +131,8 @@ def of_trigger(
     if letters:
         count = "1 event has" if letters == 1 else f"{letters:,} events have"
         findings.append(advise(record, Problem(DEAD_LETTERS, f"{count} been given up")))
+    if record.warning:  # last, since it stops nothing, and the first finding is the trigger's state
+        findings.append(advise(record, Problem(WARNING, record.warning)))
     return findings
 
 
@@ -186,8 +188,6 @@ def _of_storing(record: TriggerRecord, members: Sequence[Member]) -> Iterator[Pr
     if not owner(members, "bridge", record.ref):
         yield Problem(NO_BRIDGE, _absence("bridge", members, record.ref.namespace))
     yield record.problem
-    if record.warning:
-        yield Problem(WARNING, record.warning)
 
 
 def _of_delivery(

@@ -122,10 +122,11 @@ async def test_it_says_that_it_waits_and_ends_quietly_on_repeated_ctrl_c(
     assert "match the trigger" not in (await cli("try", "-f", file, "--no-follow")).stderr
 
 
-async def test_try_and_the_status_both_warn_of_an_unused_message(courier, objects, control_plane):
+async def test_try_and_ready_both_warn_of_an_unused_message(courier, objects, control_plane, cli):
     target = {"function": {"name": "watch"}, "format": "change", "message": "'hello'"}
     trigger = await courier.add(watch_trigger(objects.namespace, "t", target=target))
     warning = "spec.target.message has no effect with format: change"
     assert warning in (await condition(objects.kube, trigger))["message"]
-    cli = Cli(KUBECONFIG=control_plane.kubeconfig)
-    assert warning in (await cli("try", f"{objects.namespace}/t", "--no-follow")).stderr
+    reader = Cli(KUBECONFIG=control_plane.kubeconfig)
+    assert warning in (await reader("try", f"{objects.namespace}/t", "--no-follow")).stderr
+    await cli.status(f"{objects.namespace}/t", state="Delivering")

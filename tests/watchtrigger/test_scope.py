@@ -207,7 +207,7 @@ async def when_errors(courier, trigger):
     return (await courier.bridge.metrics()).value("kubecourier_when_errors_total", **labels)
 
 
-async def test_a_failing_when_is_no_match_and_is_counted_and_shown(courier, kube, namespace):
+async def test_a_failing_when_is_no_match_and_is_counted_and_shown(courier, kube, namespace, cli):
     trigger = await courier.add(watch_trigger(namespace, when="object.data.wanted == 'yes'"))
     item = await kube.create(config_map(namespace, "a", {"password": "hunter2"}))
 
@@ -219,6 +219,11 @@ async def test_a_failing_when_is_no_match_and_is_counted_and_shown(courier, kube
     assert events(await courier.calls(trigger)) == [("MODIFIED", "a")]
     assert await when_errors(courier, trigger) == 1
     assert "hunter2" not in str(await kube.get(trigger)) + courier.bridge.log_text()
+    # The warning must not hide what stops the trigger.
+    name = f"{namespace}/{trigger['metadata']['name']}"
+    await cli.status(name, state="Warning")
+    await cli("pause", name)
+    await cli.status(name, state="Paused")
 
 
 @pytest.mark.parametrize(
