@@ -52,6 +52,7 @@ async def _compare(
     lab.record(result, large, {FURTHER: more / (many.count - few.count) * 100_000})
     longer = result.median(large, "s") / result.median(small, "s")
     result.expect("time, as a multiple of that for a tenth of the objects", longer, "at most", 12)
+    result.expect_always(large, FURTHER, "under", 100)
     for row in (large, STOPPED, KILLED):
         result.expect_always(row, BRIDGE, "under", most_mib)
     result.expect_always(large, RELAY, "under", 200)
