@@ -67,8 +67,9 @@ class Lane(Struct, gc=False):
     answer: Answer | None = None  # the last, unless it was a success
     answered: float = 0
     retry_at: float = 0
-    quiet_at: float = 0  # when a debounce ends, unless `overdue_at` comes first
-    overdue_at: float = math.inf
+    # A debounce counts from these two. They are no deadlines, because its period can be edited.
+    quiet_since: float = -math.inf  # when the object last changed, unless it was deleted
+    held_since: float = math.inf  # when the oldest MODIFIED that waits was stored
 
 
 class Send(Struct, frozen=True, gc=False):
@@ -118,10 +119,10 @@ class Lanes:
     def recall(self, key: str, type: EventType, stored: float, now: float) -> None:
         """Let a reopened lane's debounce count from one of its events. Give them in order."""
         lane = self._lanes[key]
-        quiet_at = lane.quiet_at
-        self._debounce(lane, type, stored, now)
+        quiet_since = lane.quiet_since
+        _note_change(lane, type, stored, now)
         if len(lane.items) > 1:  # a newer event has been admitted meanwhile
-            lane.quiet_at = quiet_at
+            lane.quiet_since = quiet_since
 
     def recover(self, found: dict[str, list[Item]], now: float) -> None:
         """Give the reopened lanes their later events, up to the cursor's old position."""
@@ -150,7 +151,7 @@ class Lanes:
         lane = known or self._open(key)
         lane.items.append(item)
         self._waiting += 1
-        self._debounce(lane, item.type, stored, now)
+        _note_change(lane, item.type, stored, now)
         idle = lane.stage in (Stage.FRESH, Stage.RETRY, Stage.RESTING)
         if known is None or (self._policy.debounce and idle):
             self._place(lane, now)
@@ -175,7 +176,7 @@ class Lanes:
             self._drop_first(lane)
             self.skipped += 1
         if lane.items[0].type is EventType.MODIFIED or len(lane.items) == 1:
-            lane.overdue_at = math.inf
+            lane.held_since = math.inf
         lane.attempts += 1
         seq = lane.items[0].seq
         replaces = first if first != seq else 0
@@ -322,13 +323,6 @@ class Lanes:
         lane = self._lanes[key] = Lane(key)
         return lane
 
-    def _debounce(self, lane: Lane, type: EventType, stored: float, now: float) -> None:
-        if period := self._policy.debounce:
-            stored = min(stored, now)  # the bridge has another clock
-            lane.quiet_at = 0 if type is EventType.DELETED else stored + period
-            if type is EventType.MODIFIED:  # the others are not held, so they start no wait
-                lane.overdue_at = min(lane.overdue_at, stored + LONGEST_DEBOUNCE * period)
-
     def _place(self, lane: Lane, now: float) -> None:
         """Put a lane that could send where it has to wait."""
         first = lane.items[0]
@@ -342,9 +336,11 @@ class Lanes:
             return self._move(lane, Stage.GATED)
         if first.seq in self._doomed:
             return self._move(lane, Stage.DOOMED)
-        due = lane.retry_at
-        if self._policy.debounce and first.type is EventType.MODIFIED:
-            due = max(due, min(lane.quiet_at, lane.overdue_at))
+        due, period = lane.retry_at, self._policy.debounce
+        if period and first.type is EventType.MODIFIED:
+            quiet_at = lane.quiet_since + period
+            overdue_at = lane.held_since + LONGEST_DEBOUNCE * period
+            due = max(due, min(quiet_at, overdue_at))
         if due > now:
             self.wake_at = min(self.wake_at, due)
             return self._move(lane, Stage.RESTING)
@@ -366,6 +362,13 @@ class Lanes:
 
 
 _UNTRIED = Answer(Outcome.REFUSED)
+
+
+def _note_change(lane: Lane, type: EventType, stored: float, now: float) -> None:
+    stored = min(stored, now)  # the bridge has another clock
+    lane.quiet_since = -math.inf if type is EventType.DELETED else stored
+    if type is EventType.MODIFIED:  # the others are not held, so they start no wait
+        lane.held_since = min(lane.held_since, stored)
 
 
 def _superseded(items: Iterable[Item]) -> bool:

@@ -127,6 +127,14 @@ def test_a_retry_that_is_due_does_not_take_a_newer_event_early():
     assert next_send(lanes, 115).seq == 2
 
 
+@pytest.mark.parametrize(("before", "after"), [(3600, 5), (5, 3600), (0, 5)])
+def test_an_edited_debounce_applies_to_the_events_that_wait(before, after):
+    lanes = lanes_with(MODIFIED, debounce=before)
+    lanes.configure(Policy(concurrency=4, retry_for=60, debounce=after), 0, (), 101)
+    assert next_send(lanes, 100 + after - 1) is None
+    assert next_send(lanes, 100 + after).seq == 1
+
+
 def test_a_deletion_ends_a_debounce():
     lanes = lanes_with(MODIFIED, latest_only=True, debounce=5)
     lanes.admit("a", Item(2, DELETED), 101, 101)
