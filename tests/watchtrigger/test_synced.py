@@ -3,6 +3,7 @@
 import json
 from contextlib import aclosing
 
+import nats as nats_client
 import pytest
 
 import kubecourier
@@ -123,6 +124,41 @@ async def test_latest_only_keeps_each_state_of_a_sync(courier, objects, cli):
     assert len(ends(trigger)) == 2
 
 
+async def test_synced_waits_for_a_debounced_change(courier, objects, cli):
+    trigger = await watch(courier, objects, delivery={"debounce": "1h"})
+    await eventually(lambda: ends(trigger))
+    await objects.edit("bad")
+    await trigger.has_waiting(1)
+    await cli("sync", name_of(trigger), "--yes")
+    await trigger.called("good", 2)
+    await says(cli, trigger, "SYNCED waits for the earlier events of 1 object")
+    assert len(ends(trigger)) == 1
+
+    await trigger.patch(delivery={"debounce": "1ms"})
+    await trigger.has_waiting(0)
+    last = [(call.type, call.name) for call in trigger.calls()[-3:]]
+    assert last == [("MODIFIED", "bad"), ("ADDED", "bad"), ("SYNCED", "")]
+
+
+@pytest.mark.parametrize(("status", "awaited"), [(400, "dead letters"), (500, "earlier events")])
+async def test_synced_still_waits_after_a_handover(
+    courier, objects, cli, start_service, status, awaited
+):
+    trigger = await watch(courier, objects, failing("bad", status=status))
+    await says(cli, trigger, f"SYNCED waits for the {awaited} of 1 object")
+    await start_service(courier.new_relay("--replica-name", "successor"))
+    await courier.relay.stop()
+    await trigger.mark()  # which only the successor can deliver
+    await says(cli, trigger, f"SYNCED waits for the {awaited} of 1 object")
+    assert not ends(trigger)
+
+    trigger.behave(None)
+    await objects.edit("bad")
+    [end] = await eventually(lambda: ends(trigger))
+    calls = trigger.calls(status=200)
+    assert calls.index(trigger.calls("bad", status=200)[0]) < calls.index(end)
+
+
 async def test_a_refused_synced_is_a_dead_letter_that_can_be_retried(courier, objects, cli):
     trigger = await watch(courier, objects, failing("", status=400))
     await cli.status(name_of(trigger), deadLetters=1)
@@ -170,6 +206,21 @@ async def test_an_endpoints_body_sees_synced(courier, objects):
     number = int(end.headers["X-Courier-Sync"])
     counts = {"sync": number, "objects": 0}
     assert end.json == {"what": "SYNCED", "number": number, "counts": counts}
+
+
+async def test_a_stream_gets_synced_after_the_objects(courier, objects):
+    name = objects.namespace
+    courier.write_endpoints({"stream": {"subject": f"{name}.k8s", "namespaces": ["*"]}})
+    async with await nats_client.connect(courier.nats.url) as client:
+        jetstream = client.jetstream()
+        await jetstream.add_stream(name=name, subjects=[f"{name}.k8s"])
+        await watch(courier, objects, target={"endpoint": "stream"})
+        stream = await jetstream.subscribe(f"{name}.k8s", ordered_consumer=True)
+        messages = [await stream.next_msg(30) for _ in range(3)]
+    types = [message.headers["X-Kubernetes-Event-Type"] for message in messages]
+    assert types == ["ADDED", "ADDED", "SYNCED"]
+    [number] = {message.headers["X-Courier-Sync"] for message in messages}
+    assert json.loads(messages[-1].data) == {"sync": int(number), "objects": 2}
 
 
 async def test_subscribe_yields_only_the_synced_of_a_whole_sync(courier, objects):
