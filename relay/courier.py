@@ -40,6 +40,10 @@ class CoolingDown(Struct):
     until: float
 
 
+class Withdrawn(Struct):
+    """No request was made, since the spec or an operator's wishes changed while it waited."""
+
+
 class Ended(Struct):
     """The event is a dead letter now, or is no longer there to be sent."""
 
@@ -47,7 +51,7 @@ class Ended(Struct):
     buried: Event | None = None
 
 
-Result: TypeAlias = Answered | CoolingDown | Ended
+Result: TypeAlias = Answered | CoolingDown | Withdrawn | Ended
 
 
 class Courier:
@@ -115,10 +119,13 @@ class Courier:
 
         answer, pacer = None, sender.pacer
         while answer is None:
-            if pacer.rate:  # a trigger that cannot commit must not hold up the endpoint's others
+            paced = bool(pacer.rate)
+            if paced:  # a trigger that cannot commit must not hold up the endpoint's others
                 await self._committer.leased()
             # A claim and a lease are good only for a moment, so they follow the wait for a turn.
             async with pacer.turn():
+                if paced and config.outdated:
+                    return Withdrawn()
                 if key and not await self._claim(key, send, config.cooldown):
                     return CoolingDown(self._cooldowns.ends(key))
                 if send.replaces and not key:
@@ -126,7 +133,7 @@ class Courier:
                 await self._committer.leased()
                 if sender.endpoint is request.endpoint:  # or else it is not sent: see `Sender`
                     pacer.spend()
-            if pacer.rate:  # the throttle must not take the wait for a slow answer
+            if paced:  # the throttle must not take the wait for a slow answer
                 began = clock.now()
             self.under_way.add(task := asyncio.current_task())
             try:

@@ -24,7 +24,7 @@ from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.log import Log
 from kubecourier.relay import clock
 from kubecourier.relay.config import DeliveryConfig
-from kubecourier.relay.courier import Answered, CoolingDown, Courier, Ended, Result
+from kubecourier.relay.courier import Answered, CoolingDown, Courier, Ended, Result, Withdrawn
 from kubecourier.relay.metrics import Meters
 from kubecourier.relay.progress.committer import GROUP, Committer
 from kubecourier.relay.progress.dead_letters import DeadLetters
@@ -227,6 +227,8 @@ class Dispatcher:
             case CoolingDown():
                 lanes.skipped += 1
                 lanes.finish(send)
+            case Withdrawn():
+                lanes.postpone(send, now, now)
             case Ended(failing, buried):
                 if buried and not feed.track.job:
                     self._gate.ledger.buried(buried)
@@ -236,6 +238,7 @@ class Dispatcher:
 
     def _configure(self, config: DeliveryConfig, now: float) -> None:
         before, self.config, control = self.config, config, config.control
+        before.outdated = before is not config
         asked = {job.id: job for job in control.jobs}
         for id in self._feeds.keys() - asked.keys() - {LIVE}:
             self._close(id, now)

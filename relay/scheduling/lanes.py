@@ -263,7 +263,10 @@ class Lanes:
         lane = self._lanes[send.key]
         lane.attempts -= 1
         lane.retry_at = until
-        self._place(lane, now)
+        if send.replaces:  # rule 2, for the event that was skipped
+            self._move(lane, Stage.ENDED)
+        else:
+            self._place(lane, now)
 
     # Commits.
 

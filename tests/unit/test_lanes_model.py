@@ -63,8 +63,8 @@ class World:
         self.start()
 
     def step(self):
-        steps = (self.read, self.recover, self.take, self.post, self.answer, self.commit, self.tick)
-        self.random.choice(steps)()
+        requests = (self.take, self.postpone, self.post, self.answer)
+        self.random.choice((self.read, self.recover, *requests, self.commit, self.tick))()
 
     def read(self):
         seq = self.lanes.position.seq + 1
@@ -86,6 +86,11 @@ class World:
     def take(self):
         if send := self.lanes.take(self.random.choice([Stage.FRESH, Stage.RETRY]), ()):
             (self.uncleared if send.replaces else self.taken).append(send)
+
+    def postpone(self):
+        sends = self.uncleared or self.taken
+        if sends and self.random.random() < 0.5:
+            self.lanes.postpone(sends.pop(), self.now, self.now)
 
     def post(self):
         if self.taken:

@@ -193,6 +193,13 @@ def test_a_cooldown_admits_one_event_its_retries_and_its_replacement_across_a_re
     assert cooldowns.claim("k", 4, 0, 60, now=63)
 
 
+def test_a_postponed_event_waits_until_the_one_it_replaced_is_committed():
+    lanes = lanes_with(MODIFIED, MODIFIED, latest_only=True)
+    lanes.postpone(lanes.take(Stage.FRESH, ()), 100, 100)
+    assert lanes.take(Stage.FRESH, ()) is None
+    assert next_send(lanes, 100).seq == 2
+
+
 def test_cooldowns_are_bounded():
     cooldowns = Cooldowns({})
     for seq in range(MAX_KEYS + 5):
