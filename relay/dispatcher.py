@@ -249,7 +249,9 @@ class Dispatcher:
         if afresh:
             for queue in self._queues.values():
                 queue.throttle.reset()
-            self._cooldowns.current(config.cooldown, now)
+        if before.cooldown != config.cooldown:
+            self._cooldowns.change_period(before.cooldown, config.cooldown, now)
+            self._committer.schedule(now + GROUP)
         ours = control if control.log == self._log.id else Control()
         floor = self._stored.live.floor
         self._gate.configure(wanted=config.spec.sync, discard=ours.discard, floor=floor)

@@ -40,8 +40,21 @@ class Cooldowns:
         claim = self._claims.get(_hashed(key))
         return claim.until if claim else 0
 
+    def change_period(self, old: float, new: float, now: float) -> None:
+        """Let each running claim last the new period, counted from its request."""
+        self._claims = {
+            key: Claim(claim.seq, claim.until - old + new)
+            for key, claim in self._claims.items()
+            if claim.until > now
+        }
+        self._last_end += new - old
+        self._changed = None
+
     def current(self, period: float, now: float) -> dict[str, Claim]:
-        """Return the claims to store. A period that has been shortened applies to them too."""
+        """Return the claims to store.
+
+        None outlasts a period from now, not even one that was made before a restart and an edit.
+        """
         if not period:
             self._claims, self._changed = {}, None
         latest = now + period + LEAD

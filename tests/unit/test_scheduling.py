@@ -193,6 +193,16 @@ def test_a_cooldown_admits_one_event_its_retries_and_its_replacement_across_a_re
     assert cooldowns.claim("k", 4, 0, 60, now=63)
 
 
+def test_a_new_period_moves_only_the_cooldowns_that_still_run():
+    cooldowns = Cooldowns({})
+    cooldowns.claim("ended", 1, 0, 60, now=0)
+    cooldowns.claim("running", 2, 0, 60, now=30)
+    cooldowns.change_period(60, 3600, now=70)
+    assert [claim.until for claim in cooldowns.current(3600, now=70).values()] == [3630]
+    cooldowns.change_period(3600, 10, now=80)
+    assert cooldowns.claim("running", 3, 0, 10, now=80)
+
+
 def test_a_postponed_event_waits_until_the_one_it_replaced_is_committed():
     lanes = lanes_with(MODIFIED, MODIFIED, latest_only=True)
     lanes.postpone(lanes.take(Stage.FRESH, ()), 100, 100)

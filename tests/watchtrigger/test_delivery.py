@@ -299,6 +299,26 @@ async def test_a_failing_event_that_loses_its_cooldown_key_waits_for_it(courier,
     assert sent.headers["X-Courier-Attempt"] == "2"
 
 
+async def test_an_edited_cooldown_still_counts_from_its_request(courier, objects):
+    trigger = await courier.watch(
+        objects, kind="WatchTrigger", delivery={"cooldown": {"for": "2h"}}
+    )
+    await objects.create("a")
+    await trigger.called("a")
+    await trigger.has_waiting(0)
+    [first] = (await trigger.progress()).cooldowns.values()
+
+    async def ends_later_by(seconds):
+        [claim] = (await trigger.progress()).cooldowns.values()
+        assert round(claim.until - first.until, 3) == seconds
+        return True
+
+    await trigger.patch(delivery={"cooldown": {"for": "3h"}})
+    await eventually(lambda: ends_later_by(3600))
+    await trigger.patch(delivery={"cooldown": {"for": "1h"}})
+    await eventually(lambda: ends_later_by(-3600))
+
+
 async def test_a_cooldown_counts_from_the_answer_and_ends(courier, kube, namespace):
     trigger = await courier.add(watch_trigger(namespace, delivery={"cooldown": {"for": "1s"}}))
     courier.router.behave(Answer(delay=0.5), path=path_of(trigger))
