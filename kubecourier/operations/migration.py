@@ -104,7 +104,7 @@ class Checker:
             async for note in self._paths(namespace, spec.target.function):
                 yield note
         if kind is fission.KIND:
-            async for note in self._changes(spec, resource.path(watched)):
+            async for note in self._changes(trigger, spec, resource.path(watched)):
                 yield note
 
     async def _paths(self, namespace: str, function: Function) -> AsyncIterator[Note]:
@@ -125,11 +125,11 @@ class Checker:
                 "so Fission may send it this trigger's events by mistake: rename that function",
             )
 
-    async def _changes(self, spec: Spec, path: str) -> AsyncIterator[Note]:
+    async def _changes(self, trigger: Manifest, spec: Spec, path: str) -> AsyncIterator[Note]:
         scope: Scope = spec.scope
-        matching = await self._names(path, {"labelSelector": scope.labels})
+        matching = await self._list(path, {"labelSelector": scope.labels})
         if scope.labels:
-            everything = await self._names(path)
+            everything = await self._list(path)
             count = ""
             if matching is not None and everything is not None:
                 count = f": it matches {len(matching):,} of {len(everything):,} {scope.resource}"
@@ -138,13 +138,8 @@ class Checker:
         if spec.target and spec.target.function and spec.target.function.weights:
             message = f"the weights {spec.target.function} start to work: Fission drops the events"
             yield Note("change", "WeightsWork", message)
-        if matching and not spec.filter.skip_existing:
-            yield Note(
-                "change",
-                "ExistingSent",
-                f"existing {scope.resource} ({len(matching):,}) are sent as ADDED once, unless "
-                f"the trigger is annotated {fission.ANNOTATION}existing=skip and they are older",
-            )
+        if sent := _existing_sent(trigger, spec, matching or []):
+            yield Note("change", "ExistingSent", sent)
 
     async def _stock_watchers(self) -> AsyncIterator[Note]:
         with suppress(ApiError):  # a tenant may not look, and could not act on it
@@ -161,19 +156,19 @@ class Checker:
 
     async def _functions_in(self, namespace: str) -> set[str] | None:
         if namespace not in self._functions:
-            names = await self._names(f"/apis/fission.io/v1/namespaces/{namespace}/functions")
-            self._functions[namespace] = None if names is None else set(names)
+            found = await self._list(f"/apis/fission.io/v1/namespaces/{namespace}/functions")
+            self._functions[namespace] = None if found is None else {it["name"] for it in found}
         return self._functions[namespace]
 
-    async def _names(self, path: str, params: Params | None = None) -> list[str] | None:
-        """Return None if the user may not list them, or the cluster has no such resource."""
+    async def _list(self, path: str, params: Params | None = None) -> list[Manifest] | None:
+        """Return the objects' metadata, or None if the user or the cluster cannot list them."""
         try:
             listed = msgspec.json.decode(await self._api.get(path, params, METADATA_ONLY))
         except ApiError as error:
             if error.status in (403, 404):
                 return None
             raise
-        return [item["metadata"]["name"] for item in listed["items"] or ()]
+        return [item["metadata"] for item in listed["items"] or ()]
 
     async def _may(self, verb: str, group: str, resource: str, namespace: str) -> bool:
         key = (verb, group, resource, namespace)
@@ -191,3 +186,21 @@ class Checker:
             review = await self._api.json("POST", path, {"spec": spec})
             self._allowed[key] = review["status"]["allowed"]
         return self._allowed[key]
+
+
+def _existing_sent(trigger: Manifest, spec: Spec, objects: list[Manifest]) -> str | None:
+    """Say how many of the objects, given by their metadata, the trigger's first list sends."""
+    created = trigger["metadata"]["creationTimestamp"]
+    newer = sum(each["creationTimestamp"] > created for each in objects)
+    resource, skip = spec.scope.resource, f"{fission.ANNOTATION}existing=skip"
+    if spec.filter.skip_existing and newer:
+        return (
+            f"existing {resource} that are newer than the trigger ({newer:,}) are sent as ADDED "
+            f"once, because {skip} leaves out only the older ones"
+        )
+    if not spec.filter.skip_existing and objects:
+        return (
+            f"existing {resource} ({len(objects):,}) are sent as ADDED once. The annotation {skip} "
+            f"would leave out those that are older than the trigger ({len(objects) - newer:,})"
+        )
+    return None

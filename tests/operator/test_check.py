@@ -58,6 +58,28 @@ async def test_it_says_what_will_change(admin, kube, namespace, functions):
     assert "3 triggers: 0 problems" in page
 
 
+async def test_it_counts_the_objects_that_existing_skip_lets_through(admin, kube, namespace):
+    await kube.create(manifests.pod(namespace, "older"))
+    await kube.create(manifests.fission_trigger(namespace, "sends"))
+    skip = {"kubecourier.io/existing": "skip"}
+    skips = await kube.create(manifests.fission_trigger(namespace, "skips", annotations=skip))
+    found = notes(await admin.json("check", "-n", namespace, code=None))
+    assert "ExistingSent" not in found["skips"]
+
+    async def create_in_a_later_second():
+        pod = await kube.create(manifests.pod(namespace, "newer"))
+        if pod["metadata"]["creationTimestamp"] > skips["metadata"]["creationTimestamp"]:
+            return True
+        await kube.delete(pod)
+        return False
+
+    await eventually(create_in_a_later_second)
+    found = notes(await admin.json("check", "-n", namespace, code=None))
+    assert "newer than the trigger (1)" in found["skips"]["ExistingSent"]
+    assert "pods (2) are sent" in found["sends"]["ExistingSent"]
+    assert "older than the trigger (1)" in found["sends"]["ExistingSent"]
+
+
 async def test_it_fails_on_what_will_stop_events(admin, kube, namespace, functions):
     await functions(namespace, "f")
     await functions("default", namespace)
