@@ -12,24 +12,17 @@ crash in between, its objects are in the index and it is not: see `strays`.
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from kubecourier.bridge.drafts import ADDED, DELETED, MODIFIED, Difference, Draft, Drafter
 from kubecourier.kube.discovery import Resource
-from kubecourier.kube.observations import BOOKMARK, Found, Seen, at_or_before
+from kubecourier.kube.observations import BOOKMARK, Birth, Found, Seen, at_or_before
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.index import WITH_THE_SCOPE, Entry, Index
 from kubecourier.schemas.records import Forgotten, Listing, Resume, Selected
 from kubecourier.schemas.triggers import Spec
 
 Step: TypeAlias = Difference | Draft | Listing | Selected | Resume | Forgotten
-
-
-class Birth(NamedTuple):
-    """When a trigger was created, and a resourceVersion of it."""
-
-    created: str
-    version: str
 
 
 class Diff:
@@ -76,7 +69,7 @@ class Diff:
         for seen in objects:
             if self._counts(seen.key):
                 self._unlisted.discard(seen.key)
-                existing = skipping and self._predates_trigger(seen)
+                existing = skipping and self._birth.follows(seen.created, seen.version)
                 yield from self._present(seen, "", existing=existing)
 
     def missing(self) -> set[str]:
@@ -183,11 +176,6 @@ class Diff:
                 yield Difference(MODIFIED, seen, resume)
         elif entry.version != seen.version or self._rule:  # whose condition may have been edited
             yield Difference(MODIFIED, seen)
-
-    def _predates_trigger(self, seen: Seen) -> bool:
-        if seen.created == self._birth.created:  # these count whole seconds
-            return at_or_before(seen.version, self._birth.version)
-        return seen.created < self._birth.created
 
 
 def _namespace_of(key: str) -> str:

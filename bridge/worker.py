@@ -8,7 +8,7 @@ import asyncio
 import time
 from contextlib import AsyncExitStack, ExitStack, suppress
 
-from kubecourier.bridge.diff import Birth, Diff
+from kubecourier.bridge.diff import Diff
 from kubecourier.bridge.intake import Intake
 from kubecourier.bridge.last_states import SharedStates
 from kubecourier.bridge.recorder import Recorder
@@ -23,6 +23,7 @@ from kubecourier.broker.errors import BrokerError, Conflict
 from kubecourier.broker.writer import LogWriter
 from kubecourier.kube.api import ApiError
 from kubecourier.kube.discovery import Resource
+from kubecourier.kube.observations import Birth
 from kubecourier.kube.reflector import STEADY
 from kubecourier.kube.reflectors import Reflectors
 from kubecourier.schemas.backoff import Backoff

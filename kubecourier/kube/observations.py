@@ -5,7 +5,7 @@ ended proves nothing about the objects that it had not reached.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -81,3 +81,16 @@ def at_or_before(version: str, other: str) -> bool:
     if version.isdecimal() and other.isdecimal():
         return int(version) <= int(other)
     return version == other
+
+
+class Birth(NamedTuple):
+    """When a trigger was created, and a resourceVersion of it."""
+
+    created: str
+    version: str
+
+    def follows(self, created: str, version: str) -> bool:
+        """Whether the trigger is newer than an object."""
+        if created == self.created:  # these count whole seconds
+            return at_or_before(version, self.version)
+        return created < self.created

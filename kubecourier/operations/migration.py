@@ -11,6 +11,7 @@ from msgspec import Struct
 from kubecourier.cel.specs import read_spec
 from kubecourier.kube.api import Api, ApiError, Params
 from kubecourier.kube.discovery import Discovery
+from kubecourier.kube.observations import Birth
 from kubecourier.kube.source import METADATA_ONLY
 from kubecourier.operations.cluster import name_of
 from kubecourier.schemas import fission
@@ -190,8 +191,9 @@ class Checker:
 
 def _existing_sent(trigger: Manifest, spec: Spec, objects: list[Manifest]) -> str | None:
     """Say how many of the objects, given by their metadata, the trigger's first list sends."""
-    created = trigger["metadata"]["creationTimestamp"]
-    newer = sum(each["creationTimestamp"] > created for each in objects)
+    birth = Birth(trigger["metadata"]["creationTimestamp"], trigger["metadata"]["resourceVersion"])
+    older = sum(birth.follows(it["creationTimestamp"], it["resourceVersion"]) for it in objects)
+    newer = len(objects) - older
     resource, skip = spec.scope.resource, f"{fission.ANNOTATION}existing=skip"
     if spec.filter.skip_existing and newer:
         return (
@@ -201,6 +203,6 @@ def _existing_sent(trigger: Manifest, spec: Spec, objects: list[Manifest]) -> st
     if not spec.filter.skip_existing and objects:
         return (
             f"existing {resource} ({len(objects):,}) are sent as ADDED once. The annotation {skip} "
-            f"would leave out those that are older than the trigger ({len(objects) - newer:,})"
+            f"would leave out those that are older than the trigger ({older:,})"
         )
     return None

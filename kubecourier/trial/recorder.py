@@ -4,10 +4,11 @@ import secrets
 import time
 from collections.abc import Iterable
 
-from kubecourier.bridge.diff import Birth, Diff, Step
+from kubecourier.bridge.diff import Diff, Step
 from kubecourier.bridge.drafts import Difference, Draft, Drafter
 from kubecourier.cel.budget import CpuBudget
 from kubecourier.kube.discovery import Resource
+from kubecourier.kube.observations import Birth
 from kubecourier.schemas.index import Index
 from kubecourier.schemas.records import Change, LogInfo, Record, Stored, as_event
 from kubecourier.schemas.triggers import Ref, Spec

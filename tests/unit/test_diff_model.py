@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import pytest
 
-from kubecourier.bridge.diff import Birth, Diff
+from kubecourier.bridge.diff import Diff
 from kubecourier.bridge.drafts import Difference
 from kubecourier.kube.discovery import Resource
-from kubecourier.kube.observations import Seen
+from kubecourier.kube.observations import Birth, Seen
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.index import Index
 from kubecourier.schemas.records import Change

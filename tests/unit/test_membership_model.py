@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from kubecourier.bridge.diff import Birth, Diff
+from kubecourier.bridge.diff import Diff
 from kubecourier.bridge.drafts import Difference
 from kubecourier.bridge.membership import judge
 from kubecourier.cel.evaluator import Reply
 from kubecourier.kube.discovery import Resource
-from kubecourier.kube.observations import Seen
+from kubecourier.kube.observations import Birth, Seen
 from kubecourier.schemas import watchtrigger
 from kubecourier.schemas.conditions import InvalidSpec
 from kubecourier.schemas.index import Entry, Index

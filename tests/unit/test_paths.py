@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubecourier.bridge.diff import Birth, Diff
+from kubecourier.bridge.diff import Diff
 from kubecourier.bridge.drafts import Difference
 from kubecourier.bridge.filters import Filters
 from kubecourier.kube.discovery import Resource
-from kubecourier.kube.observations import Seen
+from kubecourier.kube.observations import Birth, Seen
 from kubecourier.schemas import paths, watchtrigger
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.fields import MAX_VISITS, Search
