@@ -17,7 +17,6 @@ class DeliveryConfig:
         delivery = spec.delivery
         self.spec = spec
         self.control = control
-        self.outdated = False  # set once a newer one has taken its place
         self.on_hold = control.paused or spec.suspend
         self.replay_policy = Policy(
             concurrency=(

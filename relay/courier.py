@@ -40,10 +40,6 @@ class CoolingDown(Struct):
     until: float
 
 
-class Withdrawn(Struct):
-    """No request was made, since the spec or an operator's wishes changed while it waited."""
-
-
 class Ended(Struct):
     """The event is a dead letter now, or is no longer there to be sent."""
 
@@ -51,7 +47,7 @@ class Ended(Struct):
     buried: Event | None = None
 
 
-Result: TypeAlias = Answered | CoolingDown | Withdrawn | Ended
+Result: TypeAlias = Answered | CoolingDown | Ended
 
 
 class Courier:
@@ -64,7 +60,7 @@ class Courier:
         ledger: Ledger,
         tracer: Tracer | None,
     ) -> None:
-        self.under_way: set[object] = set()  # the tasks that a drain lets finish
+        self.under_way: set[object] = set()  # the tasks that a drain or an edit lets finish
         self._broker = log.stream.broker
         self._trigger = str(log.info.trigger)
         self._committer = committer
@@ -124,8 +120,6 @@ class Courier:
                 await self._committer.leased()
             # A claim and a lease are good only for a moment, so they follow the wait for a turn.
             async with pacer.turn():
-                if paced and config.outdated:
-                    return Withdrawn()
                 if key and not await self._claim(key, send, config.cooldown):
                     return CoolingDown(self._cooldowns.ends(key))
                 if send.replaces and not key:
@@ -149,7 +143,7 @@ class Courier:
             finally:
                 self.under_way.discard(task)
         if key:
-            self._cooldowns.claim(key, send.seq, 0, config.cooldown, clock.now())
+            self._cooldowns.claim(key, send.seq, config.cooldown, clock.now())
         return Answered(event, answer, began)
 
     async def give_up(self, event: Event, send: Send, answer: Answer, function: str) -> Ended:
@@ -183,7 +177,7 @@ class Courier:
         """Commit a claim that lasts a whole period from a request that starts now."""
         while True:
             now = clock.now()
-            if not self._cooldowns.claim(key, send.seq, send.replaces, period + LEAD, now):
+            if not self._cooldowns.claim(key, send.seq, period + LEAD, now):
                 return False
             await self._committer.barrier()
             if clock.now() < now + LEAD and self._committer.lease.left > 0:

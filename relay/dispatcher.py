@@ -24,7 +24,7 @@ from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.log import Log
 from kubecourier.relay import clock
 from kubecourier.relay.config import DeliveryConfig
-from kubecourier.relay.courier import Answered, CoolingDown, Courier, Ended, Result, Withdrawn
+from kubecourier.relay.courier import Answered, CoolingDown, Courier, Ended, Result
 from kubecourier.relay.metrics import Meters
 from kubecourier.relay.progress.committer import GROUP, Committer
 from kubecourier.relay.progress.dead_letters import DeadLetters
@@ -80,7 +80,7 @@ class _Sent(Struct, gc=False):
     queue: TargetQueue
     send: Send
     throttled: bool  # whether it has one of the throttle's requests
-    result: Result | None = None
+    result: Result | None = None  # none if it was withdrawn
 
 
 class _Committed(Struct):
@@ -121,7 +121,7 @@ class Dispatcher:
         self._feeds: dict[str | None, _Feed] = {}  # live events come first
         # By function, so that a replay to another one holds up no live event.
         self._queues: defaultdict[str, TargetQueue] = defaultdict(TargetQueue)
-        self._sending: set[asyncio.Task[None]] = set()
+        self._sending: dict[asyncio.Task[None], _Sent] = {}
         self._chores: set[asyncio.Task[None]] = set()
         self._cooldowns = Cooldowns(progress.cooldowns)
         self._committer = Committer(self._broker, lease, self._wake)
@@ -162,8 +162,8 @@ class Dispatcher:
                 await self._committer.lease.commit(self._propose(), release=True)
 
     async def _drain(self, deadline: float) -> None:
-        for task in self._sending - self._courier.under_way:
-            self._sending.discard(task)
+        for task in self._sending.keys() - self._courier.under_way:
+            del self._sending[task]
             cancel(task)
         while (now := self._apply_messages()) < deadline and self._sending:
             await self._sleep_until(min(deadline, self._commit_if_due(now)))
@@ -203,7 +203,9 @@ class Dispatcher:
         feed, queue, send, result = sent.feed, sent.queue, sent.send, sent.result
         lanes = feed.track.lanes
         if sent.throttled:
-            queue.throttle.end(retrying=send.retrying, sent=isinstance(result, Answered))
+            # A withdrawn send gets no refund, because the edit may have reset the throttle.
+            refund = isinstance(result, CoolingDown | Ended)
+            queue.throttle.end(retrying=send.retrying, refund=refund)
         match result:
             case Answered(event, answer, began):
                 self._meters.attempts[answer.outcome].inc()
@@ -227,7 +229,7 @@ class Dispatcher:
             case CoolingDown():
                 lanes.skipped += 1
                 lanes.finish(send)
-            case Withdrawn():
+            case None:
                 lanes.postpone(send, now, now)
             case Ended(failing, buried):
                 if buried and not feed.track.job:
@@ -238,7 +240,8 @@ class Dispatcher:
 
     def _configure(self, config: DeliveryConfig, now: float) -> None:
         before, self.config, control = self.config, config, config.control
-        before.outdated = before is not config
+        if before is not config:
+            self._withdraw()
         asked = {job.id: job for job in control.jobs}
         for id in self._feeds.keys() - asked.keys() - {LIVE}:
             self._close(id, now)
@@ -264,6 +267,13 @@ class Dispatcher:
             if afresh:
                 lanes.hasten(now)
         self._meters.paused.set(control.paused)
+
+    def _withdraw(self) -> None:
+        """Take back the sends whose requests have not begun, so that an edit applies to them."""
+        for task, sent in self._sending.items():
+            if sent.throttled and task not in self._courier.under_way:
+                task.add_done_callback(self._report)
+                cancel(task)
 
     def _dispatch(self, now: float) -> float:
         """Start what may start now, and return when more may."""
@@ -348,12 +358,14 @@ class Dispatcher:
         self._committer.schedule(now + GROUP)
 
     def _send(self, feed: _Feed, queue: TargetQueue, send: Send) -> None:
+        if send.replaces:  # at once, so that no commit has the skip without it
+            self._cooldowns.pass_on(send.replaces, send.seq)
         job, cached = feed.track.job, feed.track.take_cached(send.seq)
         work = partial(self._courier.send, self.config, feed.reader, job, send, cached)
         self._start(_Sent(feed, queue, send, throttled=not send.doomed), work)
 
     def _start(self, sent: _Sent, work: Callable[[], Awaitable[Result]]) -> None:
-        self._sending.add(self._group.create_task(self._await_result(sent, work)))
+        self._sending[self._group.create_task(self._await_result(sent, work))] = sent
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._chores.add(task := self._group.create_task(work))
@@ -368,8 +380,12 @@ class Dispatcher:
 
     async def _await_result(self, sent: _Sent, work: Callable[[], Awaitable[Result]]) -> None:
         sent.result = await work()
-        self._sending.discard(asyncio.current_task())
-        self._post(sent)
+        self._report(asyncio.current_task())
+
+    def _report(self, task: asyncio.Task[None] | None) -> None:
+        """Tell the loop that a send has ended, unless it knows that or no longer cares."""
+        if task in self._sending:
+            self._post(self._sending.pop(task))
 
     async def _commit(self, progress: Progress, changed_keys: set[str] | None) -> None:
         self._post(_Committed(await self._committer.store(progress, changed_keys)))

@@ -22,11 +22,11 @@ class Cooldowns:
         self._last_end = max((claim.until for claim in claims.values()), default=0.0)
         self._changed: set[str] | None = None
 
-    def claim(self, key: str, seq: int, replaces: int, period: float, now: float) -> bool:
-        """Return whether an event may be sent. It inherits the claim of one that it `replaces`."""
+    def claim(self, key: str, seq: int, period: float, now: float) -> bool:
+        """Return whether an event may be sent."""
         key = _hashed(key)
         held = self._claims.get(key)
-        if held and held.until > now and held.seq not in (seq, replaces):
+        if held and held.until > now and held.seq != seq:
             return False
         self._claims.pop(key, None)
         self._claims[key] = Claim(seq, now + period)
@@ -35,6 +35,13 @@ class Cooldowns:
         if len(self._claims) > MAX_KEYS:
             self._remove(next(iter(self._claims)))
         return True
+
+    def pass_on(self, skipped: int, seq: int) -> None:
+        """Give the claims of an event to the newer one for which it was skipped."""
+        for key, claim in self._claims.items():
+            if claim.seq == skipped:
+                self._claims[key] = Claim(seq, claim.until)
+                self._mark_changed(key)
 
     def ends(self, key: str) -> float:
         claim = self._claims.get(_hashed(key))

@@ -81,6 +81,7 @@ class Send(Struct, frozen=True, gc=False):
     retrying: bool
     replaces: int = 0  # an older event that was skipped for it. Commit that before sending
     doomed: Answer | None = None  # do not send: make a dead letter with this as its last answer
+    held_since: float = math.inf  # the lane's, which `postpone` restores
 
 
 class Lanes:
@@ -175,12 +176,13 @@ class Lanes:
         while self._policy.latest_only and _superseded(lane.items) and not self._ends_sync(lane):
             self._drop_first(lane)
             self.skipped += 1
+        held_since = lane.held_since
         if lane.items[0].type is EventType.MODIFIED or len(lane.items) == 1:
             lane.held_since = math.inf
         lane.attempts += 1
         seq = lane.items[0].seq
         replaces = first if first != seq else 0
-        return Send(lane.key, seq, lane.attempts, stage is Stage.RETRY, replaces)
+        return Send(lane.key, seq, lane.attempts, stage is Stage.RETRY, replaces, None, held_since)
 
     def has(self, stage: Stage) -> bool:
         return bool(self._at[stage])
@@ -263,6 +265,7 @@ class Lanes:
         lane = self._lanes[send.key]
         lane.attempts -= 1
         lane.retry_at = until
+        lane.held_since = min(lane.held_since, send.held_since)
         if send.replaces:  # rule 2, for the event that was skipped
             self._move(lane, Stage.ENDED)
         else:

@@ -63,10 +63,11 @@ class Throttle:
                 self._hold_until = now + answer.retry_after
                 self._told_to_wait.clear()
 
-    def end(self, *, retrying: bool, sent: bool) -> None:
+    def end(self, *, retrying: bool, refund: bool) -> None:
+        """With `refund`, the send does not count against the rate, because it made no request."""
         self.open -= 1
         self._retries -= retrying
-        if self.rate and not sent:
+        if self.rate and refund:
             self._rate_at -= 1 / self.rate
 
     def reset(self) -> None:

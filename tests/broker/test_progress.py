@@ -116,7 +116,7 @@ async def test_the_keys_that_cooldowns_report_as_changed_are_enough(broker, tabl
     for now in range(400):
         period = {150: 20, 300: 0}.get(now, 50)
         for _ in range(rng.randrange(6)):
-            cooldowns.claim(str(rng.randrange(300)), rng.randrange(1, 3), 0, period, now)
+            cooldowns.claim(str(rng.randrange(300)), rng.randrange(1, 3), period, now)
         progress = Progress(log="1", cooldowns=cooldowns.current(period, now))
         try:
             revision = await writer.write(progress, revision, cooldowns.take_changed())

@@ -109,6 +109,14 @@ def test_a_debounce_waits_for_quiet_but_not_for_ever():
     assert next_send(lanes, 150).seq == seq
 
 
+def test_a_postponed_event_does_not_start_its_longest_debounce_again():
+    lanes = lanes_with(MODIFIED, latest_only=True, debounce=5)
+    send = next_send(lanes, 150)
+    lanes.admit("a", Item(2, MODIFIED), 150, 150)
+    lanes.postpone(send, 150, 150)
+    assert next_send(lanes, 150).seq == 2
+
+
 def test_old_events_that_were_never_held_do_not_cut_a_debounce_short():
     lanes = lanes_with(DELETED, ADDED, latest_only=True, debounce=5)
     lanes.admit("a", Item(3, MODIFIED), 200, 200)
@@ -155,7 +163,7 @@ def test_a_target_that_is_down_gets_a_retry_a_second_until_one_succeeds():
     for number in range(200):
         now = max(now, pace.retry_at(untried=False))
         pace.begin(now, retrying=True)
-        pace.end(retrying=True, sent=True)
+        pace.end(retrying=True, refund=False)
         pace.answered(str(number), UNAVAILABLE, now, now, retry=True)
     assert pace.retry_at(untried=False) == now + 1
     assert pace.free_at() <= now
@@ -168,7 +176,7 @@ def test_slow_retries_leave_room_and_time_for_untried_events():
     pace.concurrency = 2
     pace.begin(0, retrying=True)
     assert (pace.retry_at(untried=False), pace.free_at()) == (math.inf, 0)
-    pace.end(retrying=True, sent=True)
+    pace.end(retrying=True, refund=False)
     pace.answered("a", FAILED, 0, 60, retry=True)
     assert pace.retry_at(untried=True) > 60 >= pace.retry_at(untried=False)
 
@@ -184,23 +192,25 @@ def test_one_objects_retry_after_holds_no_other_but_a_chorus_holds_all():
 
 def test_a_cooldown_admits_one_event_its_retries_and_its_replacement_across_a_restart():
     cooldowns = Cooldowns({})
-    assert cooldowns.claim("k", 1, 0, 60, now=0)
+    assert cooldowns.claim("k", 1, 60, now=0)
     cooldowns = Cooldowns(cooldowns.current(60, now=1))
-    assert not cooldowns.claim("k", 2, 0, 60, now=1)
-    assert cooldowns.claim("k", 1, 0, 60, now=2)
-    assert cooldowns.claim("k", 3, 1, 60, now=3)
-    assert not cooldowns.claim("k", 4, 0, 60, now=62)
-    assert cooldowns.claim("k", 4, 0, 60, now=63)
+    assert not cooldowns.claim("k", 2, 60, now=1)
+    assert cooldowns.claim("k", 1, 60, now=2)
+    cooldowns.pass_on(1, 3)
+    cooldowns = Cooldowns(cooldowns.current(60, now=3))
+    assert cooldowns.claim("k", 3, 60, now=3)
+    assert not cooldowns.claim("k", 4, 60, now=62)
+    assert cooldowns.claim("k", 4, 60, now=63)
 
 
 def test_a_new_period_moves_only_the_cooldowns_that_still_run():
     cooldowns = Cooldowns({})
-    cooldowns.claim("ended", 1, 0, 60, now=0)
-    cooldowns.claim("running", 2, 0, 60, now=30)
+    cooldowns.claim("ended", 1, 60, now=0)
+    cooldowns.claim("running", 2, 60, now=30)
     cooldowns.change_period(60, 3600, now=70)
     assert [claim.until for claim in cooldowns.current(3600, now=70).values()] == [3630]
     cooldowns.change_period(3600, 10, now=80)
-    assert cooldowns.claim("running", 3, 0, 10, now=80)
+    assert cooldowns.claim("running", 3, 10, now=80)
 
 
 def test_a_postponed_event_waits_until_the_one_it_replaced_is_committed():
@@ -213,7 +223,7 @@ def test_a_postponed_event_waits_until_the_one_it_replaced_is_committed():
 def test_cooldowns_are_bounded():
     cooldowns = Cooldowns({})
     for seq in range(MAX_KEYS + 5):
-        cooldowns.claim(str(seq), seq, 0, 60, now=0)
+        cooldowns.claim(str(seq), seq, 60, now=0)
     assert len(cooldowns.current(60, now=1)) == MAX_KEYS
     assert cooldowns.current(60, now=60) == {}
 

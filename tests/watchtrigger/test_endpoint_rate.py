@@ -1,8 +1,9 @@
 """Events that wait for their turn at an endpoint still obey their trigger and its operators."""
 
+import time
+
 import pytest
 
-from kubecourier.broker.buckets import Tables
 from tests.support import condition, eventually
 
 ONE_AND_NO_MORE = 0.001
@@ -22,10 +23,12 @@ def set_rate(courier, namespace):
 
 @pytest.fixture
 async def trigger(courier, objects, namespace, set_rate):
-    """A trigger that has sent one event, and has three more in line."""
+    """A trigger that has sent one event, has two in line, and one more behind those."""
     set_rate(ONE_AND_NO_MORE)
     await objects.create_many(4)
-    trigger = await courier.watch(objects, kind="WatchTrigger", target={"endpoint": namespace})
+    trigger = await courier.watch(
+        objects, kind="WatchTrigger", target={"endpoint": namespace}, delivery={"concurrency": 2}
+    )
     await eventually(lambda: at_the_endpoint(trigger))
     await trigger.has_waiting(3)
     return trigger
@@ -73,13 +76,50 @@ async def test_skip_discards_them(trigger, cli, let_the_line_move):
     assert len(at_the_endpoint(trigger)) == 1
 
 
-async def test_they_go_to_a_new_target(courier, trigger, let_the_line_move):
-    async def is_stored():
-        record, _ = await Tables(courier.broker).triggers.get(trigger.uid)
-        return record.spec.target.function
-
+async def test_they_go_to_a_new_target_without_waiting_for_their_turn(trigger):
     await trigger.patch(target={"endpoint": None, "function": {"name": trigger.name}})
-    await eventually(is_stored)
-    await let_the_line_move()
     await trigger.has_waiting(0)
     assert (len(at_the_endpoint(trigger)), len(trigger.calls())) == (1, 3)
+
+
+async def test_they_obey_a_new_rate_of_their_trigger(trigger):
+    target = {"endpoint": None, "function": {"name": trigger.name}}
+    edited = time.monotonic()
+    await trigger.patch(target=target, delivery={"ratePerSecond": 2})
+    await trigger.has_waiting(0)
+    assert trigger.calls()[2].time - edited > 0.9
+
+
+async def test_one_that_replaces_a_failing_event_keeps_its_cooldown(
+    courier, objects, namespace, set_rate, let_the_line_move
+):
+    set_rate(ONE_AND_NO_MORE)
+    answers = [503]
+    courier.receiver.behave(lambda _: answers.pop() if answers else 200, path=f"/{namespace}")
+    [name, *_] = await objects.create_many(4)
+    trigger = await courier.watch(
+        objects,
+        kind="WatchTrigger",
+        target={"endpoint": namespace},
+        events=["MODIFIED"],
+        delivery={"latestOnly": True, "cooldown": {"for": "1h"}},
+    )
+    await objects.edit(name)
+    await eventually(lambda: at_the_endpoint(trigger))
+    await objects.edit(name, state="newest")
+
+    async def is_replaced():
+        live = (await trigger.progress()).live
+        return (live.position.events, live.waiting) == (2, 1)
+
+    async def has_read_both():
+        return (await trigger.progress()).live.position.events == 2
+
+    await eventually(has_read_both)
+    # One edit makes the newer event take the failing one's place, and the next withdraws it.
+    await trigger.patch(delivery={"timeout": "50s"})
+    await eventually(is_replaced)
+    await trigger.patch(delivery={"timeout": "40s"})
+    await let_the_line_move()
+    await trigger.has_waiting(0)
+    assert at_the_endpoint(trigger)[-1].json["metadata"]["labels"]["state"] == "newest"
