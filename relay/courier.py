@@ -40,6 +40,10 @@ class CoolingDown(Struct):
     until: float
 
 
+class StartOver(Struct):
+    """No request was made, since the lease ran out or the endpoint changed while it waited."""
+
+
 class Ended(Struct):
     """The event is a dead letter now, or is no longer there to be sent."""
 
@@ -47,7 +51,7 @@ class Ended(Struct):
     buried: Event | None = None
 
 
-Result: TypeAlias = Answered | CoolingDown | Ended
+Result: TypeAlias = Answered | CoolingDown | StartOver | Ended
 
 
 class Courier:
@@ -78,20 +82,6 @@ class Courier:
         send: Send,
         cached: Payload | None,
     ) -> Result:
-        while True:
-            try:
-                return await self._send(config, reader, job, send, cached)
-            except EndpointChanged:
-                continue  # and make the request anew
-
-    async def _send(
-        self,
-        config: DeliveryConfig,
-        reader: Reader,
-        job: Job | None,
-        send: Send,
-        cached: Payload | None,
-    ) -> Result:
         began, function = clock.now(), job.function if job else ""
         sender = config.sender(function)
         endpoint = sender.endpoint if sender else None
@@ -113,35 +103,34 @@ class Courier:
             text = await sender.renderer.text_of(cooldown.key, event)
             key = f"object {event.key}" if text is None else f"key {text}"
 
-        answer, pacer = None, sender.pacer
-        while answer is None:
-            paced = bool(pacer.rate)
-            if paced:  # a trigger that cannot commit must not hold up the endpoint's others
-                await self._committer.leased()
-            # A claim and a lease are good only for a moment, so they follow the wait for a turn.
-            async with pacer.turn():
-                if key and not await self._claim(key, send, config.cooldown):
-                    return CoolingDown(self._cooldowns.ends(key))
-                if send.replaces and not key:
-                    await self._committer.barrier()
-                await self._committer.leased()
-                if sender.endpoint is request.endpoint:  # or else it is not sent: see `Sender`
-                    pacer.spend()
-            if paced:  # the throttle must not take the wait for a slow answer
-                began = clock.now()
-            self.under_way.add(task := asyncio.current_task())
-            try:
-                answer = await self._post(sender, event, request)
-                delivered = answer.outcome is Outcome.DELIVERED
-                if delivered and event.sync and (not function or config.is_own(function)):
-                    await self._tell_ledger(event, job)
-                if delivered and job:
-                    await retrying(self._broker, lambda: reader.delivered(send.seq))
-                    self._dead_letters.stale |= job.source == "letters"
-            except TooLate:
-                continue  # the lease ran out while a connection was being opened
-            finally:
-                self.under_way.discard(task)
+        pacer = sender.pacer
+        paced = bool(pacer.rate)
+        if paced:  # a trigger that cannot commit must not hold up the endpoint's others
+            await self._committer.leased()
+        # A claim and a lease are good only for a moment, so they follow the wait for a turn.
+        async with pacer.turn():
+            if key and not await self._claim(key, send, config.cooldown):
+                return CoolingDown(self._cooldowns.ends(key))
+            if send.replaces and not key:
+                await self._committer.barrier()
+            await self._committer.leased()
+            if sender.endpoint is request.endpoint:  # or else it is not sent: see `Sender`
+                pacer.spend()
+        if paced:  # the throttle must not take the wait for a slow answer
+            began = clock.now()
+        self.under_way.add(task := asyncio.current_task())
+        try:
+            answer = await self._post(sender, event, request)
+            delivered = answer.outcome is Outcome.DELIVERED
+            if delivered and event.sync and (not function or config.is_own(function)):
+                await self._tell_ledger(event, job)
+            if delivered and job:
+                await retrying(self._broker, lambda: reader.delivered(send.seq))
+                self._dead_letters.stale |= job.source == "letters"
+        except (TooLate, EndpointChanged):
+            return StartOver()
+        finally:
+            self.under_way.discard(task)
         if key:
             self._cooldowns.claim(key, send.seq, config.cooldown, clock.now())
         return Answered(event, answer, began)

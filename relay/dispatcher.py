@@ -24,7 +24,7 @@ from kubecourier.broker.errors import BrokerError
 from kubecourier.broker.log import Log
 from kubecourier.relay import clock
 from kubecourier.relay.config import DeliveryConfig
-from kubecourier.relay.courier import Answered, CoolingDown, Courier, Ended, Result
+from kubecourier.relay.courier import Answered, CoolingDown, Courier, Ended, Result, StartOver
 from kubecourier.relay.metrics import Meters
 from kubecourier.relay.progress.committer import GROUP, Committer
 from kubecourier.relay.progress.dead_letters import DeadLetters
@@ -204,7 +204,7 @@ class Dispatcher:
         lanes = feed.track.lanes
         if sent.throttled:
             # A withdrawn send gets no refund, because the edit may have reset the throttle.
-            refund = isinstance(result, CoolingDown | Ended)
+            refund = isinstance(result, CoolingDown | StartOver | Ended)
             queue.throttle.end(retrying=send.retrying, refund=refund)
         match result:
             case Answered(event, answer, began):
@@ -229,7 +229,7 @@ class Dispatcher:
             case CoolingDown():
                 lanes.skipped += 1
                 lanes.finish(send)
-            case None:
+            case StartOver() | None:
                 lanes.postpone(send, now, now)
             case Ended(failing, buried):
                 if buried and not feed.track.job:
@@ -269,10 +269,13 @@ class Dispatcher:
         self._meters.paused.set(control.paused)
 
     def _withdraw(self) -> None:
-        """Take back the sends whose requests have not begun, so that an edit applies to them."""
+        """Take back the sends whose requests have not begun, so that a new config applies to them.
+
+        A send that is not throttled only makes a dead letter, and is left to finish.
+        """
         for task, sent in self._sending.items():
             if sent.throttled and task not in self._courier.under_way:
-                task.add_done_callback(self._report)
+                task.add_done_callback(self._report)  # it may not even have started
                 cancel(task)
 
     def _dispatch(self, now: float) -> float:

@@ -182,7 +182,8 @@ class Lanes:
         lane.attempts += 1
         seq = lane.items[0].seq
         replaces = first if first != seq else 0
-        return Send(lane.key, seq, lane.attempts, stage is Stage.RETRY, replaces, None, held_since)
+        retrying = stage is Stage.RETRY
+        return Send(lane.key, seq, lane.attempts, retrying, replaces, held_since=held_since)
 
     def has(self, stage: Stage) -> bool:
         return bool(self._at[stage])

@@ -12,8 +12,10 @@ from aiohttp import web
 from standardwebhooks.webhooks import Webhook
 
 from kubecourier.broker.letters import Letters
+from kubecourier.relay.progress.lease import TERM
 from kubecourier.sandbox.web import Answer
 from tests.harness.manifests import config_map, watch_trigger
+from tests.harness.proxy import TcpProxy
 from tests.harness.web_proxy import WebProxy
 from tests.support import condition, eventually
 
@@ -187,6 +189,31 @@ async def test_replaced_files_are_used_by_connect(kube, namespace, define, watch
         await eventually(lambda: len(seen) == 2)
     assert seen == [("old", "Bearer first"), ("new", "Bearer second")]
     assert ("CONNECT", port) in proxy.seen
+
+
+async def test_an_edit_applies_to_an_event_whose_connection_is_slow_to_open(
+    courier, objects, define, tmp_path
+):
+    server, client = [await certificate(tmp_path, name) for name in ("server", "client")]
+    async with (
+        demanding_receiver(server, [client]) as (port, seen),
+        TcpProxy(f"https://127.0.0.1:{port}/") as slow,
+    ):
+        tls = {"ca": str(server[0]), "cert": str(client[0]), "key": str(client[1])}
+        await define(url=slow.url, tls=tls, headers={"Authorization": "any"})
+        slow.silence(new_too=True)
+        trigger = await courier.watch(objects, kind="WatchTrigger", target={"endpoint": "out"})
+        await objects.create("a")
+        await eventually(lambda: slow.accepted)
+
+        await trigger.patch(target={"endpoint": None, "function": {"name": trigger.name}})
+        # Once the relay serves a later trigger, it has heard of the edit too.
+        later = await courier.watch(objects, "later", kind="WatchTrigger")
+        await eventually(later.progress)
+        await asyncio.sleep(TERM)  # the lease under which the request was to start runs out
+        slow.resume()
+        await trigger.has_waiting(0)
+    assert (seen, len(trigger.calls())) == ([], 1)
 
 
 async def test_a_stream_gets_each_event_once(courier, kube, nats, namespace, define, watch):
