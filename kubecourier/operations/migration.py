@@ -192,8 +192,7 @@ class Checker:
 def _existing_sent(trigger: Manifest, spec: Spec, objects: list[Manifest]) -> str | None:
     """Say how many of the objects, given by their metadata, the trigger's first list sends."""
     birth = Birth(trigger["metadata"]["creationTimestamp"], trigger["metadata"]["resourceVersion"])
-    older = sum(birth.follows(it["creationTimestamp"], it["resourceVersion"]) for it in objects)
-    newer = len(objects) - older
+    newer = sum(not birth.follows(it["creationTimestamp"], it["resourceVersion"]) for it in objects)
     resource, skip = spec.scope.resource, f"{fission.ANNOTATION}existing=skip"
     if spec.filter.skip_existing and newer:
         return (
@@ -201,6 +200,8 @@ def _existing_sent(trigger: Manifest, spec: Spec, objects: list[Manifest]) -> st
             f"once, because {skip} leaves out only the older ones"
         )
     if not spec.filter.skip_existing and objects:
+        # Adding the annotation gives the trigger a newer resourceVersion than any of them has.
+        older = sum(it["creationTimestamp"] <= birth.created for it in objects)
         return (
             f"existing {resource} ({len(objects):,}) are sent as ADDED once. The annotation {skip} "
             f"would leave out those that are older than the trigger ({older:,})"

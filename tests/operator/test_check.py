@@ -80,6 +80,27 @@ async def test_it_counts_the_objects_that_existing_skip_lets_through(admin, kube
     assert "older than the trigger (1)" in found["sends"]["ExistingSent"]
 
 
+async def test_it_foresees_that_existing_skip_leaves_out_an_object_of_the_same_second(
+    admin, kube, namespace
+):
+    async def create_both_in_one_second():
+        trigger = await kube.create(manifests.fission_trigger(namespace, "sends"))
+        pod = await kube.create(manifests.pod(namespace, "a"))
+        if pod["metadata"]["creationTimestamp"] == trigger["metadata"]["creationTimestamp"]:
+            return trigger
+        await kube.delete(pod)
+        await kube.delete(trigger)
+        return None
+
+    trigger = await eventually(create_both_in_one_second)
+    found = notes(await admin.json("check", "-n", namespace, code=None))
+    assert "older than the trigger (1)" in found["sends"]["ExistingSent"]
+
+    await kube.patch(trigger, {"metadata": {"annotations": {"kubecourier.io/existing": "skip"}}})
+    found = notes(await admin.json("check", "-n", namespace, code=None))
+    assert "ExistingSent" not in found["sends"]
+
+
 async def test_it_fails_on_what_will_stop_events(admin, kube, namespace, functions):
     await functions(namespace, "f")
     await functions("default", namespace)
