@@ -10,6 +10,7 @@ every namespace, so no other may run beside it.
 import asyncio
 import os
 import secrets
+import signal
 import sys
 from contextlib import AsyncExitStack, suppress
 
@@ -52,6 +53,8 @@ def namespace_flags(namespaces):
 
 def pytest_configure():
     sys.setrecursionlimit(RECURSION_LIMIT)  # as the services and the commands do
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if sandbox_kind() not in SHARED_SERVERS:
         raise pytest.UsageError(f"KUBECOURIER_SANDBOX must be {' or '.join(SHARED_SERVERS)}.")
 
