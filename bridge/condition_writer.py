@@ -50,7 +50,7 @@ class ConditionWriter:
         self._written: dict[str, Condition] = {}
         # The trigger's version after the last write, if that was kept and has not been replaced.
         self._version: str | None = None
-        self._seen = ""  # the trigger's version when it was last looked at
+        self._written_at = time.monotonic()
         self._not_found = 0
         self._rivalry = Rivalry()
         self._relay_missed: float | None = None
@@ -102,12 +102,11 @@ class ConditionWriter:
 
     def _check_last_write(self, trigger: Trigger) -> None:
         """Forget what was written if the trigger no longer shows it."""
-        restored = not at_or_before(self._seen, trigger.version) and self._seen.isdecimal()
-        self._seen = trigger.version
         echoed = self._version and at_or_before(self._version, trigger.version)
+        undone = not echoed and self._roster.listed_since(self._ref, self._written_at)
         # A replica that is cut off from NATS says so once, and lets another overrule it.
         contested = echoed and self._catalog.broker.connected
-        if restored:  # etcd has gone back in time
+        if undone:
             self._written, self._version = {}, None
         elif contested and not _alike(trigger.conditions, self._written):
             self._written, self._version = {}, None
@@ -160,7 +159,7 @@ class ConditionWriter:
         else:
             self._not_found = 0
         kept = answer.get("status", {}).get("conditions")  # an older CRD has no room for them
-        self._written = wanted
+        self._written, self._written_at = wanted, time.monotonic()
         self._version = answer["metadata"]["resourceVersion"] if kept else None
         return True
 

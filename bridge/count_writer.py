@@ -8,7 +8,7 @@ import math
 import time
 
 from kubecourier.bridge.kube_events import write_event
-from kubecourier.bridge.roster import Counts, Trigger
+from kubecourier.bridge.roster import Counts, Roster, Trigger
 from kubecourier.bridge.turns import Turns
 from kubecourier.broker import backlog
 from kubecourier.broker.catalog import Catalog
@@ -30,12 +30,16 @@ LONGEST_CAUSE = 400  # characters, which leaves room in the Event for the cure
 
 
 class CountWriter:
-    def __init__(self, trigger: Trigger, api: Api, catalog: Catalog, turns: Turns) -> None:
+    def __init__(
+        self, trigger: Trigger, api: Api, roster: Roster, catalog: Catalog, turns: Turns
+    ) -> None:
         self._ref = trigger.ref
         self._api = api
+        self._roster = roster
         self._catalog = catalog
         self._turns = turns
         self._shown = trigger.counts
+        self._written_at = time.monotonic()
         self._stale = asyncio.Event()
         self._records: object = None
         self._events = 0
@@ -43,11 +47,16 @@ class CountWriter:
         self._warned_of = 0.0  # when the newest dead letter that an Event told of was given up
 
     def review(self) -> None:
-        """Hear that the trigger's records in the catalog may have changed."""
+        """Hear that the trigger, or its records in the catalog, may have changed."""
         uid, catalog = self._ref.uid, self._catalog
         records = catalog.triggers.get(uid), catalog.controls.get(uid), catalog.reports.get(uid)
         if records != self._records:
             self._records = records
+            self._stale.set()
+        trigger = self._roster.triggers.get(uid)
+        relisted = self._roster.listed_since(self._ref, self._written_at)
+        if trigger and relisted and trigger.counts != self._shown:  # etcd has gone back in time
+            self._shown = trigger.counts
             self._stale.set()
 
     def stored(self, events: int) -> None:
@@ -98,7 +107,7 @@ class CountWriter:
         except ApiError as error:
             if error.status not in (404, 409):  # the trigger has gone, or has no status
                 raise
-        self._shown = counts
+        self._shown, self._written_at = counts, time.monotonic()
 
     async def _measure(self) -> int:
         log = await Log.open(self._catalog.broker, self._ref.uid)

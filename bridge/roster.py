@@ -1,5 +1,7 @@
 """The triggers that the API server holds. One that cannot be seen for a while stays on it."""
 
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from itertools import product
@@ -80,7 +82,7 @@ class Roster:
         self._places = set(product(settings.kinds or KINDS, settings.namespaces or [""]))
         self._by_name: dict[tuple[str, str, str], Trigger] = {}
         self._departed: deque[str] = deque(maxlen=10_000)
-        self._listed: set[tuple[str, str]] = set()
+        self._listed: dict[tuple[str, str], float] = {}  # when each place's last whole list began
         self._readable: dict[tuple[str, str], bool] = {}  # for each place that has answered
 
     @property
@@ -94,8 +96,15 @@ class Roster:
 
     def lacks(self, ref: Ref) -> bool:
         """Whether a trigger is missing from a place that has been listed whole."""
-        places = {(ref.kind, ""), (ref.kind, ref.namespace)}
-        return ref.uid not in self.triggers and bool(places & self._listed)
+        return ref.uid not in self.triggers and self.listed_since(ref, -math.inf)
+
+    def listed_since(self, ref: Ref, moment: float) -> bool:
+        """Whether a trigger's place has been listed whole since then.
+
+        If so, a write from before that the roster does not show has been undone, as by a restore.
+        """
+        places = (ref.kind, ""), (ref.kind, ref.namespace)
+        return any(self._listed.get(place, -math.inf) > moment for place in places)
 
     def namesakes(self, ref: Ref) -> list[Trigger]:
         """Return the triggers of other kinds that have this one's name."""
@@ -136,11 +145,12 @@ class Roster:
             self._readable[place] = not trouble
             tell(trouble)
 
-        place, unlisted = (kind.name, namespace), set[str]()
+        place, unlisted, began = (kind.name, namespace), set[str](), 0.0
         with reflectors.follow(self._source(kind, namespace)) as follower:
             while True:
                 match await follower.next():
                     case ListBegan():
+                        began = time.monotonic()
                         refs = [trigger.ref for trigger in self.triggers.values()]
                         here = [ref for ref in refs if namespace in ("", ref.namespace)]
                         unlisted = {ref.uid for ref in here if ref.kind == kind.name}
@@ -151,7 +161,7 @@ class Roster:
                     case ListEnded():
                         while unlisted:
                             self.drop(unlisted.pop())
-                        self._listed.add(place)
+                        self._listed[place] = began
                         self._changed.add_everything()
                     case Subscribed():
                         report("")

@@ -147,7 +147,7 @@ class Bridge:
             conditions = ConditionWriter(
                 trigger.ref, self._api, self._roster, self._catalog, self._members
             )
-            counts = CountWriter(trigger, self._api, self._catalog, self._turns)
+            counts = CountWriter(trigger, self._api, self._roster, self._catalog, self._turns)
             cancel = partial(self._workers.cancel, uid)
             status = Status(trigger, conditions, counts, self._catalog, cancel)
             self._statuses.start(uid, status, status.run())
