@@ -27,6 +27,8 @@ class ControlPlane(control_plane.ControlPlane):
         super().__init__(apiserver_flags=apiserver_flags)
         # Collecting garbage less often saves a quarter of a start's CPU time, for 140 MB more.
         self.etcd.env = self.apiserver.env = {"GOGC": "400", **os.environ}
+        # With a notice every 200 ms, each idle control plane would take a fifth of a core.
+        self._etcd_flags.append("--experimental-watch-progress-notify-interval=1s")
         self.audit_log = self.directory / "audit.jsonl"
         if audit:
             policy = self.directory / "audit-policy.json"
