@@ -22,11 +22,8 @@ class Unfinished(Struct, frozen=True):
 
     @classmethod
     async def find(cls, log: Log, cursor: Cursor) -> Self:
-        holes = {}
-        for hole in cursor.holes:
-            record, _ = await log.get(hole.seq) or (None, b"")
-            if isinstance(record, Stored):
-                holes[record.key] = hole.seq
+        records = await log.records_at([hole.seq for hole in cursor.holes])
+        holes = {record.key: seq for seq, record in records.items() if isinstance(record, Stored)}
         return cls(cursor.position.seq, holes)
 
     def includes(self, record: Stored) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Self, TypeAlias
 
@@ -38,6 +38,8 @@ Batch: TypeAlias = list[tuple[Record, bytes]]
 # consumer, or may just have lost its leadership. So if a record is missing but was not trimmed,
 # keep asking for this many seconds.
 LONGEST_LAG = 5.0
+# Each answer brings its payload along, which can be most of a megabyte.
+GETS_AT_ONCE = 16
 
 
 class Log:
@@ -152,6 +154,15 @@ class Log:
             pause *= 2
             await asyncio.sleep(pause)
         return self._decode_message(message)
+
+    async def records_at(self, sequences: Sequence[int]) -> dict[int, Record]:
+        """Return the records that exist at these sequences, without a round trip for each."""
+        found: dict[int, Record] = {}
+        for start in range(0, len(sequences), GETS_AT_ONCE):
+            answers = await asyncio.gather(*map(self.get, sequences[start : start + GETS_AT_ONCE]))
+            for record, _ in filter(None, answers):
+                found[record.seq] = record
+        return found
 
     async def first_event(self, start: int) -> Change | None:
         events = f"{self.subject}.event.*"

@@ -54,12 +54,9 @@ async def failing(trigger: Trigger, key: str) -> Failing:
     trigger.require_live()
     log, progress = await trigger.log(), await trigger.progress()
     held = {each.seq for each in progress.held} if progress else set()
-    found = {}
-    for hole in live_cursor(log, progress).holes:
-        if hole.attempts or hole.seq in held:
-            record, _ = await log.get(hole.seq) or (None, b"")
-            if isinstance(record, Change):
-                found[record.key] = Failing(log.id, record)
+    holes = live_cursor(log, progress).holes
+    tried = await log.records_at([hole.seq for hole in holes if hole.attempts or hole.seq in held])
+    found = {each.key: Failing(log.id, each) for each in tried.values() if isinstance(each, Change)}
     key = one_object(key, found)
     if key not in found:
         cure = f"`kubecourier status {trigger}` lists the held objects"

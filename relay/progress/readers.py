@@ -38,8 +38,9 @@ class Reader:
         """Return the first event of each lane that the cursor names."""
         found: dict[str, tuple[Hole, Arrival]] = {}
         removed: list[Hole] = []
+        records = await self._log.records_at([hole.seq for hole in self._cursor.holes])
         for hole in self._cursor.holes:
-            record, _ = await self._log.get(hole.seq) or (None, b"")
+            record = records.get(hole.seq)
             if isinstance(record, Stored):
                 found.setdefault(record.key, (hole, self._arrival(record)))
             else:

@@ -10,6 +10,7 @@ from kubecourier.broker import backlog
 from kubecourier.broker.errors import BrokerError, LogChanged, StreamMissing
 from kubecourier.broker.log import Log
 from kubecourier.broker.stream import Stream
+from kubecourier.relay.progress.readers import Reader
 from kubecourier.schemas.events import EventType
 from kubecourier.schemas.records import HEADER, Listing, Position, Resume, State
 from kubecourier.schemas.state import Cursor, Hole, Progress
@@ -46,6 +47,35 @@ async def test_a_reader_may_start_and_end_anywhere(log):
         for start in starts:
             read = [item async for batch in log.read(start, written[last].seq) for item in batch]
             assert read == expected
+
+
+async def test_scattered_records_are_found_and_removed_ones_left_out(log):
+    removed, *kept = (await write(log, *range(150)))[::3]
+    await log.stream._remove(removed.seq)
+    found = await log.records_at([record.seq for record in (removed, *kept)])
+    assert list(found.items()) == [(record.seq, record) for record in kept]
+    assert await log.records_at([]) == {}
+
+
+async def test_a_relay_that_takes_over_asks_for_several_unfinished_events_at_once(log, monkeypatch):
+    written = await write(log, *range(100))
+    holes = tuple(Hole(record.seq) for record in written)
+    real_get, open_requests, round_trips = log.stream.get, set(), []
+
+    async def get(*, seq):
+        if not open_requests:
+            round_trips.append([])
+        round_trips[-1].append(seq)
+        open_requests.add(seq)
+        try:
+            return await real_get(seq=seq)
+        finally:
+            open_requests.remove(seq)
+
+    monkeypatch.setattr(log.stream, "get", get)
+    opened = await Reader(log, Cursor(position=Position.of(written[-1]), holes=holes)).holes()
+    assert [first.key for _, first in opened] == [record.key for record in written]
+    assert [len(asked) for asked in round_trips] == [16, 16, 16, 16, 16, 16, 4]
 
 
 async def test_a_follower_gets_what_is_written_later(log):
