@@ -6,7 +6,6 @@ import sys
 import time
 
 import click
-import uvloop
 from click.core import ParameterSource
 from rich.console import Console
 
@@ -86,7 +85,9 @@ def _refuse_options_of_events():
 def _check_events(options):
     run = Run(options)
     try:
-        uvloop.run(_perform(run))
+        # Not uvloop, which accepts one connection in each turn of the loop. On a busy machine, the
+        # function would then read requests that had timed out only after their retries.
+        asyncio.run(_perform(run))
     finally:
         click.echo(run.report() if run.phase == "done" else f"Cut short. Logs: {run.folder}")
     return run.passed
@@ -94,7 +95,7 @@ def _check_events(options):
 
 def _check_mirror(seed):
     run = MirrorRun(seed, click.echo)
-    uvloop.run(run.perform())
+    asyncio.run(run.perform())
     click.echo(run.report())
     return not run.failures
 
