@@ -19,7 +19,8 @@ class Function:
         self.answer, self.share = WELL, 0.0  # what that share of the requests gets
         self.running = 0
         self.last_call = time.monotonic()
-        self.last_accepted = {}  # by trigger
+        self.last_accepted = {}  # by trigger. A repeat does not count, since it ends no stall
+        self._accepted = set()
         self._chance = random.Random(f"{seed} function")
 
     async def call(self, request, sender):
@@ -35,7 +36,8 @@ class Function:
             if answer.delay:
                 await asyncio.sleep(answer.delay)
             call.status = None if answer.hang_up else answer.status
-            if call.accepted:
+            if call.accepted and (call.trigger, call.id) not in self._accepted:
+                self._accepted.add((call.trigger, call.id))
                 self.last_accepted[call.trigger] = request.time
         finally:
             self.running -= 1
