@@ -293,6 +293,8 @@ class Trimmer:
 
     async def _trim(self, cuts: list[_Cut]) -> None:
         """Carry and purge one slice after another."""
+        # Events that go may live on as dead letters, which the relay reports only a second later.
+        await self._measure_letters()
         objects, start = self._writer.index.objects, 1
         # States only move to the end, so these are all that any slice will have to carry.
         due = sorted(((entry.seq, key) for key, entry in objects.items()), reverse=True)

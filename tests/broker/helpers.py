@@ -7,7 +7,8 @@ import msgspec
 
 from kubecourier.broker.writer import LogWriter
 from kubecourier.schemas.events import EventType
-from kubecourier.schemas.records import Change
+from kubecourier.schemas.records import Change, LogInfo, as_event
+from kubecourier.schemas.state import Letter
 from kubecourier.schemas.triggers import Ref
 from kubecourier.schemas.versions import FORMAT
 
@@ -63,3 +64,10 @@ async def running(loop):
         task.cancel()
         await asyncio.wait([task], timeout=10)
     assert task.cancelled(), task
+
+
+def letter(seq, body=b"{}", old_body=None, function=""):
+    record = change("shop/a")
+    record.epoch, record.seq = "e", seq
+    event = as_event(LogInfo("log", TRIGGER), record, body, old_body)
+    return Letter(event=event, buried=1, attempts=2, status=400, error="no", function=function)

@@ -5,22 +5,13 @@ import random
 import pytest
 
 from kubecourier.broker.letters import Letters
-from kubecourier.schemas import records
-from kubecourier.schemas.state import Letter
 from kubecourier.schemas.versions import NewerFormat
-from tests.broker.helpers import TRIGGER, change, newer
+from tests.broker.helpers import TRIGGER, letter, newer
 
 
 @pytest.fixture
 def letters(broker):
     return Letters(broker, TRIGGER.uid)
-
-
-def letter(seq, body=b"{}", old_body=None, function=""):
-    record = change("shop/a")
-    record.epoch, record.seq = "e", seq
-    event = records.as_event(records.LogInfo("log", TRIGGER), record, body, old_body)
-    return Letter(event=event, buried=1, attempts=2, status=400, error="no", function=function)
 
 
 async def ids(letters):

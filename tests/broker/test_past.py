@@ -8,6 +8,7 @@ import pytest
 
 from kubecourier.bridge.trimmer import Trimmer
 from kubecourier.broker.buckets import Tables
+from kubecourier.broker.catalog import Catalog
 from kubecourier.operations.errors import NotStored
 from kubecourier.operations.past import objects_at
 from kubecourier.schemas import deltas
@@ -71,7 +72,7 @@ class History:
         log = self.writer.log
         settings = SimpleNamespace(retention=1, max_bytes=1 << 20)
         store = SimpleNamespace(shares=SimpleNamespace(step=1 << 20), expect_change=lambda: None)
-        catalog = SimpleNamespace(tables=Tables(log.stream.broker))
+        catalog = Catalog(log.stream.broker)
         trimmer = Trimmer(settings, catalog, store, self.writer, delivered=True)
         await self.writer.flush()
         stream = await log.state()

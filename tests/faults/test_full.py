@@ -1,5 +1,6 @@
 """A trigger at --max-bytes, with a retention too long to help it."""
 
+from tests.broker.helpers import letter
 from tests.harness.calls import failing
 from tests.support import eventually
 
@@ -20,6 +21,25 @@ async def test_a_trim_begins_before_the_writer_has_to_wait_for_it(courier, objec
     assert (await log.last_record()).offset < LIMIT
     await eventually(trimmed)
     await trigger.got_everything()
+
+
+async def test_a_trim_counts_dead_letters_that_the_relay_has_yet_to_report(courier, objects):
+    async def trimmed():
+        return (await log.state()).first_seq > 1
+
+    trigger = await courier.watch(objects)
+    log = await trigger.log()
+    await objects.create("a", 2000)
+    while (await log.last_record()).offset < 0.85 * LIMIT:
+        await objects.edit("a")
+        await trigger.called("a", count=len(objects.history["a"]))
+    await trigger.has_waiting(0)
+    await courier.relay.stop()
+    await trigger.letters.store(letter(1, b"x" * LIMIT), replicas=1)
+    await objects.edit("a", times=8)  # past nine tenths of the limit, where a trim begins
+    await eventually(trimmed)
+    await objects.edit("a")
+    await trigger.shows("BacklogFull")
 
 
 async def test_all_delivered_history_gives_way_first(courier, objects):
