@@ -92,7 +92,9 @@ class LogWriter:
 
         index = self.index
         self._sent += 1
-        record.epoch, record.seq, record.time = self._epoch, self._sent, time.time()
+        record.epoch, record.seq = self._epoch, self._sent
+        # Users see whole microseconds, and a time that they pass back must match its own event.
+        record.time = round(time.time(), 6)
         if type(record) is Change:
             size, record.events = len(body) + EVENT_OVERHEAD, index.end.events + 1
             subject = f"{self.log.subject}.event.{record.type}"

@@ -77,10 +77,6 @@ async def test_tail_prints_each_event_with_what_changed(cli, watch, kind):
         "type": "DELETED",
         "object": requests[0].json,
     }
-    assert (
-        await cli.lines("tail", trigger, "--no-follow", "--since", lines[2]["time"][:-2])
-        == lines[2:]
-    )
     assert await cli.lines("tail", trigger, "--no-follow", "--since", "0s") == []
 
     added, modified, *changes = (
@@ -93,6 +89,18 @@ async def test_tail_prints_each_event_with_what_changed(cli, watch, kind):
         '- metadata.labels.old: "x"',
         '~ metadata.labels.step: "0" -> "1"',
     ]
+
+
+async def test_a_time_that_tail_printed_includes_its_own_event(cli, watch, stored):
+    trigger = await watch(target=None)
+    await trigger.add("web")
+    await trigger.change("web", *range(1, 8))
+    await stored(trigger, 8)
+    lines = await cli.lines("tail", trigger, "--no-follow")
+    for line in lines:
+        time = line["time"]
+        assert await cli.lines("tail", trigger, "--since", time, "--until", time) == [line]
+        assert (await cli.json("get", trigger, "--at", time))["items"] == [line["object"]]
 
 
 async def test_tail_merges_triggers_and_follows_new_ones(cli, watch, kube, namespace, stored):
@@ -210,7 +218,7 @@ async def test_subscribe_starts_where_it_is_told(watch, read, stored, kind):
     assert isinstance(first, kubecourier.Event)
     assert (first.type, first.kind, first.object["metadata"]["name"]) == ("ADDED", "Pod", "web")
     assert await read(trigger, from_sequence=first.sequence + 1, log=first.log) == events[1:]
-    assert await read(trigger, since=second.time - timedelta(microseconds=1)) == events[1:]
+    assert await read(trigger, since=second.time) == events[1:]
     assert await read(trigger, since=timedelta(days=365)) == events
     assert await read(trigger, since=datetime.now(UTC)) == []
     with_old = await read(trigger, old_objects=True)
