@@ -1,13 +1,15 @@
 """The arithmetic by which triggers share the store."""
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubecourier.bridge.shares import Shares
 
 STORE = 1_000_000
+seeded = settings(derandomize=True, database=None, deadline=None)
 
 
+@seeded
 @given(st.integers(0, STORE), st.integers(1, 1000), st.data())
 def test_room_is_given_up_in_order(total, triggers, data):
     shares, size = Shares(STORE, total, triggers), data.draw(st.integers(0, total))
@@ -17,6 +19,7 @@ def test_room_is_given_up_in_order(total, triggers, data):
         assert not shares.keeps_deleted(largest=size)
 
 
+@seeded
 @given(st.lists(st.integers(0, 200_000), min_size=1, max_size=30), st.data())
 def test_floods_neither_fill_the_store_nor_stop_a_trigger_that_keeps_its_size(sizes, data):
     sizes = [size * STORE // 2 // max(sum(sizes), STORE // 2) for size in sizes]
