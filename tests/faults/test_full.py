@@ -8,36 +8,39 @@ LIMIT = 256 << 10
 BRIDGE_FLAGS = ("--max-bytes", "256Ki")
 
 
-async def test_a_trim_begins_before_the_writer_has_to_wait_for_it(courier, objects):
+async def fill_with_delivered_events(trigger, objects, size):
+    log = await trigger.log()
+    await objects.create("a", 2000)
+    while (await log.last_record()).offset < size:
+        await objects.edit("a")
+        await trigger.called("a", count=len(objects.history["a"]))
+
+
+async def first_trim(log):
     async def trimmed():
         return (await log.state()).first_seq > 1
 
+    await eventually(trimmed)
+
+
+async def test_a_trim_begins_before_the_writer_has_to_wait_for_it(courier, objects):
     trigger = await courier.watch(objects)
     log = await trigger.log()
-    await objects.create("a", 2000)
-    while (await log.last_record()).offset < 0.94 * LIMIT:
-        await objects.edit("a")
-        await trigger.called("a", count=len(objects.history["a"]))
+    await fill_with_delivered_events(trigger, objects, 0.94 * LIMIT)
     assert (await log.last_record()).offset < LIMIT
-    await eventually(trimmed)
+    await first_trim(log)
     await trigger.got_everything()
 
 
 async def test_a_trim_counts_dead_letters_that_the_relay_has_yet_to_report(courier, objects):
-    async def trimmed():
-        return (await log.state()).first_seq > 1
-
     trigger = await courier.watch(objects)
     log = await trigger.log()
-    await objects.create("a", 2000)
-    while (await log.last_record()).offset < 0.85 * LIMIT:
-        await objects.edit("a")
-        await trigger.called("a", count=len(objects.history["a"]))
+    await fill_with_delivered_events(trigger, objects, 0.85 * LIMIT)
     await trigger.has_waiting(0)
     await courier.relay.stop()
     await trigger.letters.store(letter(1, b"x" * LIMIT), replicas=1)
     await objects.edit("a", times=8)  # past nine tenths of the limit, where a trim begins
-    await eventually(trimmed)
+    await first_trim(log)
     await objects.edit("a")
     await trigger.shows("BacklogFull")
 
