@@ -77,6 +77,7 @@ async def test_tail_prints_each_event_with_what_changed(cli, watch, kind):
         "type": "DELETED",
         "object": requests[0].json,
     }
+    assert await cli.lines("tail", trigger, "--no-follow", "--since", lines[2]["time"]) == lines[2:]
     assert await cli.lines("tail", trigger, "--no-follow", "--since", "0s") == []
 
     added, modified, *changes = (
